@@ -12,7 +12,7 @@ from bpre.runtime.errors import FrameError
 from bpre.runtime.images import MotionJpeg, Picture
 from bpre.runtime.sources.base import Frame, RateCap, Reading, Source
 from bpre.runtime.sources.urls import is_url
-from bpre.runtime.sources.video import decode, pyav, reason, recording, video_stream
+from bpre.runtime.sources.video import decode, open_container, pyav, reason, recording, video_stream
 
 log = logging.getLogger(__name__)
 
@@ -77,13 +77,7 @@ class Camera(Source):
         kind = None if is_url(self._address) else "v4l2"
         # These name their streams up front. Probing waits for eight frames, which may outlast the timeout.
         options = OPTIONS | {"probesize": "32"} if kind or self._address.startswith("rtsp") else OPTIONS
-        return pyav().open(
-            self._address,
-            format=kind,
-            container_options=options,
-            timeout=self.reading.timeout,
-            metadata_errors="replace",
-        )
+        return open_container(self._address, format=kind, container_options=options, timeout=self.reading.timeout)
 
     def _read(self, container: Any, stop: threading.Event) -> Generator[Frame, None, bool]:
         """One connection's frames. Returns whether they came from a file."""

@@ -30,6 +30,14 @@ def pyav() -> Any:
     return require("av", "video")
 
 
+def open_container(address: Any, **options: Any) -> Any:
+    """`av.open`, for a video whose title or other tags may not be UTF-8."""
+    av = pyav()
+    if int(av.__version__.split(".")[0]) < 19:  # Python 3.10 gets no later one, and these refuse such tags
+        options["metadata_errors"] = "replace"
+    return av.open(address, **options)
+
+
 def reason(error: Exception) -> str:
     """What went wrong. The full text of an FFmpeg error is never used, as it quotes the address, password and all."""
     if isinstance(error, FrameError):
@@ -171,7 +179,7 @@ def _all_packets(container: Any, stream: Any) -> Iterator[Any]:
 
 
 def _open_file(path: str) -> Any:
-    return pyav().open(f"file:{path}", metadata_errors="replace")  # the prefix lets a name hold colons
+    return open_container(f"file:{path}")  # the prefix lets a name hold colons
 
 
 def video_file(path: str, name: str, fps: float | None) -> Iterator[Frame]:

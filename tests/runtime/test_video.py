@@ -31,6 +31,13 @@ def test_every_frame_comes_in_order_with_its_time(tmp_path, scenes, name):
     assert max(distance(view(frame.image), view(scene)) for frame, scene in zip(frames, scenes, strict=True)) < 5
 
 
+def test_tags_that_are_not_utf_8_are_no_obstacle(tmp_path, scenes):
+    path = write_video(tmp_path / "clip.avi", scenes)
+    assert b"Lavf" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"Caf\xe9"))
+    assert [isinstance(frame.image, FrameError) for frame in read(path)] == [False] * len(scenes)
+
+
 def test_a_rate_cap_goes_by_the_videos_clock(tmp_path, scenes):
     path = write_video(tmp_path / "clip.mp4", scenes * 3, rate=30)
     assert [frame.number for frame in read(path, fps=5)] == [0, 6, 12, 18, 24]
