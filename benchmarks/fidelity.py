@@ -12,10 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-from bpre.runtime.bundle import Bundle
-from bpre.runtime.device import CPU
-from bpre.runtime.encoders import ImageEncoder
-from bpre.runtime.images import fit_image, read_image
+from bpre.runtime.backends.cpu import CPU
+from bpre.runtime.imaging.framing import fit_image
+from bpre.runtime.imaging.pictures import read_image
+from bpre.runtime.model.bundle import Bundle
+from bpre.runtime.model.encoders import ImageEncoder
 
 
 def unit(rows):

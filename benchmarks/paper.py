@@ -10,8 +10,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from bpre.runtime.method import METHODS
-from bpre.runtime.session import usable_cores
+from bpre.runtime.cores import usable_cores
+from bpre.runtime.learning.method import METHODS
 
 COLUMNS = {  # preset, backbone, text prototypes
     "Caltech101": ("caltech101", "vit-b16", "cupl"),

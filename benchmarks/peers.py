@@ -16,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bpre.runtime.libraries import onnxruntime
+from bpre.runtime.backends.libraries import onnxruntime
 
 ort = onnxruntime()  # before anything else imports it, so that its telemetry stays off
 sys.modules["openvino_telemetry"] = None  # and OpenVINO's
@@ -31,14 +31,14 @@ from bpre.export.graph import to_onnx
 from bpre.export.weights import load_clip
 from bpre.models.reference import ReferenceBpre
 from bpre.runtime import Classifier
-from bpre.runtime.adapter import Adapter
 from bpre.runtime.classes import read_classes
-from bpre.runtime.encoders import encode_tokens
-from bpre.runtime.images import read_image
-from bpre.runtime.method import METHODS, Method
-from bpre.runtime.session import usable_cores
+from bpre.runtime.cores import usable_cores
+from bpre.runtime.imaging.pictures import read_image
+from bpre.runtime.learning.adapter import Adapter
+from bpre.runtime.learning.method import METHODS, Method
+from bpre.runtime.model.encoders import encode_tokens
+from bpre.runtime.model.tokenizer import Tokenizer
 from bpre.runtime.sources.files import image_files
-from bpre.runtime.tokenizer import Tokenizer
 
 CLASSES = [f"thing {number}" for number in range(100)]
 WARM_UP = 4
@@ -170,7 +170,7 @@ def steps_table(classifier, files):
 def text_line(clip, classifier, path):
     prompts = [prompt for group in read_classes(path).prompts for prompt in group]
     start = time.perf_counter()
-    encode_tokens(classifier.bundle, classifier.device, Tokenizer(classifier.bundle).encode(prompts))
+    encode_tokens(classifier.bundle, [classifier.device], Tokenizer(classifier.bundle).encode(prompts))
     middle = time.perf_counter()
     with torch.inference_mode():
         for batch in open_clip.get_tokenizer("ViT-B-16")(prompts).split(64):

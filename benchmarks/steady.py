@@ -15,8 +15,8 @@ import steady_tasks as tasks
 
 from bpre.cli.evaluation import metrics
 from bpre.cli.options import parse_settings
-from bpre.runtime.adapter import Adapter, Answer
-from bpre.runtime.method import DEFAULT_METHOD, METHODS
+from bpre.runtime.learning.adapter import Adapter, Answer
+from bpre.runtime.learning.method import DEFAULT_METHOD, METHODS
 
 VIT = [f"{name}.vit-b16" for name in ("caltech101", "dtd10", "eurosat", "potato", "sketch", "trashnet", "ucf101")]
 RN50 = [f"{name}.rn50" for name in ("caltech101", "eurosat", "trashnet")]

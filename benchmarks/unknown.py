@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from bpre.runtime.adapter import Adapter
-from bpre.runtime.bundle import Bundle
+from bpre.runtime.backends.cpu import CPU
 from bpre.runtime.classes import read_classes
-from bpre.runtime.device import CPU
-from bpre.runtime.prototypes import text_prototypes
+from bpre.runtime.learning.adapter import Adapter
+from bpre.runtime.model.bundle import Bundle
+from bpre.runtime.model.prototypes import text_prototypes
 
 SETS, FOREIGN, OWN_FRAMES = ("trashnet", "eurosat", "dtd10", "potato"), ("ucf101", "caltech101"), 1000
 BACKGROUND = ["person", "animal", "vehicle", "object", "room", "street"]
@@ -58,7 +58,7 @@ def main():
     foreign = np.stack([sets[name]["embeddings"][: OWN_FRAMES // 4] for name in FOREIGN], 1).reshape(
         OWN_FRAMES // 2, -1
     )
-    background = np.array(text_prototypes(Bundle.open(arguments.model), read_classes(BACKGROUND), CPU))
+    background = np.array(text_prototypes(Bundle.open(arguments.model), read_classes(BACKGROUND), [CPU]))
     print("| | zero-shot | `bpre-steady`, shuffled | `bpre-steady`, in runs |\n|---|---|---|---|")
     for title, (with_background, floor) in RULES.items():
         extra, cells = background[: len(background) * with_background], []

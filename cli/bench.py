@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from bpre.cli.options import DeviceName, Json, Method, Model, Precision
-from bpre.runtime.bundle import DEFAULT_MODEL
+from bpre.runtime.backends.libraries import onnxruntime
 from bpre.runtime.errors import BpreError
-from bpre.runtime.libraries import onnxruntime
-from bpre.runtime.method import DEFAULT_METHOD
+from bpre.runtime.learning.method import DEFAULT_METHOD
+from bpre.runtime.model.bundle import DEFAULT_MODEL
 
 
 def bench(

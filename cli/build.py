@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from bpre.cli.options import Model
-from bpre.runtime.bundle import DEFAULT_MODEL
 from bpre.runtime.errors import BpreError, UsageError
+from bpre.runtime.model.bundle import DEFAULT_MODEL
 
 if TYPE_CHECKING:
-    from bpre.runtime.bundle import Bundle, Variant
+    from bpre.runtime.model.bundle import Bundle, Variant
 
 log = logging.getLogger(__name__)
 
@@ -24,22 +24,22 @@ def build(
     force: Annotated[bool, Option("--force", help="Build again, even what is built or has failed before.")] = False,
 ) -> None:
     """Build and verify TensorRT engines on this device."""
-    from bpre.runtime.bundle import Bundle
-    from bpre.runtime.device import choose_device
+    from bpre.runtime.backends.choose import choose_backend
+    from bpre.runtime.model.bundle import Bundle
 
     if precision not in (None, "fp16", "fp32"):
         raise UsageError(f"An engine is fp16 or fp32, not {precision!r}.")
     bundle = Bundle.open(model)
-    choose_device("tensorrt")
+    choose_backend("tensorrt")
     for line in _build(bundle, precision, force):
         print(line)
 
 
 def build_if_live(bundle: "Bundle") -> None:
     """The last step of an export. The bundle is whole by now, so a failure here does not fail the export."""
-    from bpre.runtime.device import obstacle
+    from bpre.runtime.backends.choose import BACKENDS
 
-    if not obstacle("tensorrt") and bundle.variants("image", "gpu"):
+    if not BACKENDS["tensorrt"].obstacle() and bundle.variants("image", "gpu"):
         try:
             log.info("%s", "\n".join(_build(bundle)))
         except BpreError as error:

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from bpre.runtime import cuda
-from bpre.runtime.device import DEVICES, obstacle
+from bpre.runtime.backends import cuda_runtime
+from bpre.runtime.backends.choose import BACKENDS
+from bpre.runtime.backends.libraries import onnxruntime, tensorrt
+from bpre.runtime.cores import usable_cores
 from bpre.runtime.errors import BpreError
-from bpre.runtime.libraries import onnxruntime, tensorrt
-from bpre.runtime.session import usable_cores
 
 TEGRA_RELEASE = Path("/etc/nv_tegra_release")
 JETPACK_6_INDEX = "https://pypi.jetson-ai-lab.io/jp6/cu126"
@@ -49,30 +49,30 @@ class Problem(NamedTuple):
 
 
 def examine() -> Facts:
-    obstacles = {name: obstacle(name) for name in reversed(DEVICES)}
+    obstacles = {name: backend.obstacle() for name, backend in reversed(BACKENDS.items())}
     packages = {}
     for name in PACKAGES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             packages[name] = importlib.metadata.version(name)
-    major = cuda.built_for() if not obstacles["cpu"] else None
+    major = cuda_runtime.built_for() if not obstacles["cpu"] else None
     try:
         tensorrt_version = tensorrt().__version__
     except BpreError:
         tensorrt_version = None
     jetson_linux, jetpack = _jetson()
-    providers = {"cpu": "CPUExecutionProvider", "cuda": cuda.PROVIDER}
+    providers = {"cpu": "CPUExecutionProvider", "cuda": cuda_runtime.PROVIDER}
     return Facts(
         python=platform.python_version(),
         system=f"{platform.system()} {platform.machine()}",
         cores=usable_cores(),
         jetson_linux=jetson_linux,
         jetpack=jetpack,
-        driver_cuda=cuda.driver_version(),
-        gpu=None if obstacles["cuda"] else ", ".join(cuda.runtime().gpu),
+        driver_cuda=cuda_runtime.driver_version(),
+        gpu=None if obstacles["cuda"] else ", ".join(cuda_runtime.runtime().gpu),
         packages=packages,
         onnxruntime=None if obstacles["cpu"] else onnxruntime().__version__,
         onnxruntime_cuda=major,
-        missing_libraries=cuda.missing_libraries(major) if major else [],
+        missing_libraries=cuda_runtime.missing_libraries(major) if major else [],
         live_providers=[provider for name, provider in providers.items() if not obstacles[name]],
         tensorrt=tensorrt_version,
         obstacles=obstacles,
@@ -129,7 +129,9 @@ def _onnxruntime(facts: Facts) -> Iterator[Problem]:
         owner = "JetPack" if facts.jetpack else "the driver"
         yield Problem(f"onnxruntime is built for CUDA {built}, and {owner} has CUDA {wanted}.", afresh)
     elif facts.missing_libraries:
-        names = ", ".join(f"cuDNN 9 ({name})" if name == cuda.CUDNN else name for name in facts.missing_libraries)
+        names = ", ".join(
+            f"cuDNN 9 ({name})" if name == cuda_runtime.CUDNN else name for name in facts.missing_libraries
+        )
         same_build = f'pip install "onnxruntime-gpu[cuda,cudnn]=={facts.onnxruntime}"'
         yield Problem(f"Missing: {names}.", ["sudo apt install nvidia-jetpack" if facts.jetpack else same_build])
     elif wanted and facts.obstacles["cuda"]:

@@ -22,9 +22,9 @@ def doctor(
 
     from bpre.cli.console import print_json, printable
     from bpre.cli.diagnosis import diagnose, examine
-    from bpre.runtime.device import DEVICES, check_device_name
+    from bpre.runtime.backends.choose import BACKENDS, check_device_name
 
-    check_device_name(device, DEVICES)
+    check_device_name(device, tuple(BACKENDS))
     facts = examine()
     problems = diagnose(facts)
     if as_json:

@@ -8,10 +8,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from bpre.cli import options
-from bpre.runtime.bundle import DEFAULT_MODEL
+from bpre.runtime.backends.libraries import onnxruntime
 from bpre.runtime.errors import UsageError, require
-from bpre.runtime.libraries import onnxruntime
-from bpre.runtime.method import DEFAULT_METHOD, METHODS
+from bpre.runtime.learning.method import DEFAULT_METHOD, METHODS
+from bpre.runtime.model.bundle import DEFAULT_MODEL
 
 log = logging.getLogger(__name__)
 
@@ -58,9 +58,9 @@ def evaluate(
     from bpre.cli.evaluation.presets import find_preset
     from bpre.cli.evaluation.replay import replay_all
     from bpre.cli.evaluation.trials import BASELINE, choose, parse_sweeps, plan_trials
+    from bpre.runtime.backends.choose import choose_backend
     from bpre.runtime.classifier import Classifier
-    from bpre.runtime.device import choose_device
-    from bpre.runtime.images import Framing
+    from bpre.runtime.imaging.framing import Framing
     from bpre.runtime.storage import write_atomically
 
     known = find_preset(preset) if preset else None
@@ -76,7 +76,7 @@ def evaluate(
                 "An .npz is already encoded, so --classes, --template, --descriptions, --region, --fit and --precision "
                 "cannot apply. Choose among its text prototypes with --text."
             )
-        dataset, chosen = datasets.read_npz(data, text, views, images), choose_device(device)
+        dataset, chosen = datasets.read_npz(data, text, views, images), choose_backend(device)
         if known:
             known.check(len(dataset.names))
     elif text:

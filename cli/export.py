@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from bpre.runtime.bundle import BACKBONES, DEFAULT_MODEL, PRECISIONS, default_folder
 from bpre.runtime.errors import UsageError, require
+from bpre.runtime.model.bundle import BACKBONES, DEFAULT_MODEL, PRECISIONS, default_folder
 
 
 def export(
@@ -29,9 +29,9 @@ def export(
     """Write CLIP's encoders as a bundle, and check each against PyTorch."""
     from bpre.cli.build import build_if_live
     from bpre.cli.console import progress
-    from bpre.runtime.device import CPU
-    from bpre.runtime.encoders import ImageEncoder, encode_tokens
-    from bpre.runtime.libraries import onnxruntime
+    from bpre.runtime.backends.cpu import CPU
+    from bpre.runtime.backends.libraries import onnxruntime
+    from bpre.runtime.model.encoders import ImageEncoder, encode_tokens
 
     for option, value, known in (("--backbone", backbone, BACKBONES), ("--precision", precision, PRECISIONS)):
         if value is not None and value not in known:
@@ -54,6 +54,6 @@ def export(
         )
         # The checks that a first run on this machine would wait for; their results are cached.
         ImageEncoder(bundle, CPU)
-        encode_tokens(bundle, CPU, [[0]])
+        encode_tokens(bundle, [CPU], [[0]])
     build_if_live(bundle)
     print(bundle.folder)

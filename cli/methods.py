@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from bpre.runtime.method import DEFAULT_METHOD, METHODS, Method
+from bpre.runtime.learning.method import DEFAULT_METHOD, METHODS, Method
 
 
 def methods(name: Annotated[str, typer.Argument(help=f"One of {', '.join(METHODS)}.")] = DEFAULT_METHOD) -> None:

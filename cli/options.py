@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from bpre.runtime.errors import UsageError
-from bpre.runtime.method import METHODS
+from bpre.runtime.learning.method import METHODS
 
 Model = Annotated[str, Option("--model", metavar="DIR", help="A bundle's folder, or an exported backbone's name.")]
 ClassList = Annotated[

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from bpre.cli import options
-from bpre.runtime.bundle import DEFAULT_MODEL
 from bpre.runtime.errors import BpreError, UsageError
-from bpre.runtime.method import DEFAULT_METHOD, Method
+from bpre.runtime.learning.method import DEFAULT_METHOD, Method
+from bpre.runtime.model.bundle import DEFAULT_MODEL
 
 if TYPE_CHECKING:
-    from bpre.runtime.images import Framing
+    from bpre.runtime.imaging.framing import Framing
     from bpre.runtime.stream import Stream
 
 
@@ -72,8 +72,7 @@ def run(
     from bpre.cli.running.annotation import Annotator
     from bpre.cli.running.display import Display
     from bpre.cli.running.signals import Interruption
-    from bpre.runtime.class_files import split_names
-    from bpre.runtime.classes import read_classes
+    from bpre.runtime.classes import read_classes, split_names
     from bpre.runtime.classifier import Classifier
     from bpre.runtime.sources.base import Reading
     from bpre.runtime.sources.choose import choose_sources
@@ -133,7 +132,7 @@ def _frame_size(text: str) -> tuple[int, int]:
 
 
 def _framings(regions: list[str], fit: str, names: list[str]) -> dict[str, "Framing"]:
-    from bpre.runtime.images import Framing
+    from bpre.runtime.imaging.framing import Framing
 
     given = {"": Framing(fit=fit)}
     for region in regions:

@@ -18,8 +18,8 @@ def show(file: File, as_json: Json = False) -> None:
     from rich.table import Table
 
     from bpre.cli.console import output, print_json, printable
-    from bpre.runtime.checkpoint import Checkpoint
-    from bpre.runtime.method import Method
+    from bpre.runtime.learning.checkpoint import Checkpoint
+    from bpre.runtime.learning.method import Method
 
     checkpoint = Checkpoint.read(file)
     method = Method(checkpoint.method)
@@ -49,9 +49,9 @@ def reset(
     import dataclasses
 
     from bpre.cli.console import errors
-    from bpre.runtime.adapter import Adapter
-    from bpre.runtime.checkpoint import Checkpoint, locked, snapshot
     from bpre.runtime.classes import find_class
+    from bpre.runtime.learning.adapter import Adapter
+    from bpre.runtime.learning.checkpoint import Checkpoint, locked, snapshot
 
     file = file.resolve()
     Checkpoint.read(file)  # so that a wrong path leaves no lock behind

@@ -15,10 +15,10 @@ from bpre.export.samples import make_probes
 from bpre.export.staging import staged
 from bpre.export.vocabulary import tokenizer_json
 from bpre.export.weights import identify
-from bpre.runtime.bundle import MANIFEST, PROBES, TOKENIZER, Bundle, Variant, hash_file
-from bpre.runtime.device import CPU
-from bpre.runtime.encoders import open_graph, probe
+from bpre.runtime.backends.cpu import CPU
 from bpre.runtime.errors import BpreError
+from bpre.runtime.model.bundle import MANIFEST, PROBES, TOKENIZER, Bundle, Variant, hash_file
+from bpre.runtime.model.encoders import open_encoder, probe
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def _add(bundle: Bundle, variant: Variant, graphs: Iterable[onnx.ModelProto]) ->
         _save(graph, bundle.folder / variant.file, variant.data)
         hashes = {**bundle.hashes, **{file: hash_file(bundle.folder / file) for file in files}}
         grown = dataclasses.replace(bundle, graphs=(*bundle.graphs, variant), hashes=hashes)
-        agreement = probe(open_graph(grown, variant, CPU), grown, variant.kind)
+        agreement = probe(open_encoder(grown, variant, CPU), grown)
         if not (shortfall := agreement.shortfall(variant)):
             log.info("%s: cosine to PyTorch %.5f on average, %.5f at worst", variant.file, *agreement)
             return grown

@@ -18,9 +18,9 @@ from bpre.models.backbones.merging import HEAVY, LIGHT, UNMERGED, Schedule
 from bpre.models.backbones.resnet import ResNet
 from bpre.models.backbones.text import TextEncoder
 from bpre.models.backbones.vit import VisionTransformer
-from bpre.runtime.bundle import Variant
 from bpre.runtime.errors import BpreError
-from bpre.runtime.probes import Agreement
+from bpre.runtime.model.bundle import Variant
+from bpre.runtime.model.probes import Agreement
 
 # The mean and the worst cosine to PyTorch that a graph must reach on the probes, at export and on each device.
 FLOORS = {"fp32": (0.9999, 0.9999), "fp16": (0.9995, 0.998), "int8": (0.998, 0.99)}

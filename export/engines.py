@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bpre.runtime.bundle import Bundle, Variant
-from bpre.runtime.encoders import Graph, candidates, open_graph, probe
-from bpre.runtime.engine import INPUTS, PROFILES, TENSORRT, Engine, EngineFile
+from bpre.runtime.backends.libraries import tensorrt, tensorrt_logger
+from bpre.runtime.backends.tensorrt import INPUTS, PROFILES, TENSORRT, Engine, EngineFile
 from bpre.runtime.errors import BpreError
-from bpre.runtime.libraries import tensorrt, tensorrt_logger
-from bpre.runtime.probes import Agreement
+from bpre.runtime.model.bundle import Bundle, Variant
+from bpre.runtime.model.encoders import OpenEncoder, candidates, encoder_file, open_encoder, probe
+from bpre.runtime.model.probes import Agreement
 from bpre.runtime.storage import cache_path, write_cache
 
 log = logging.getLogger(__name__)
@@ -44,8 +44,9 @@ def build_engines(
             except BpreError as error:
                 refusals.append(f"Not {variant.precision}: {str(error).rstrip('.')}.")
             except OSError as error:
+                folder = EngineFile(encoder_file(bundle, variant)).path.parent
                 raise BpreError(
-                    f"Cannot store an engine in {EngineFile(bundle, variant).path.parent}: {error.strerror}. "
+                    f"Cannot store an engine in {folder}: {error.strerror}. "
                     "Make room there, or set XDG_CACHE_HOME to another folder."
                 ) from error
         else:
@@ -96,11 +97,11 @@ def compile_graph(bundle: Bundle, variant: Variant, timings: Path, progress: Pro
 
 def _reuse(bundle: Bundle, variant: Variant) -> Built | None:
     """The stored engine, if it is whole and still passes."""
-    file = EngineFile(bundle, variant)
+    file = EngineFile(encoder_file(bundle, variant))
     if refusal := file.refusal():
         raise BpreError(refusal)
     try:
-        agreement = _probe_profiles(open_graph(bundle, variant, TENSORRT), bundle, variant)
+        agreement = _probe_profiles(open_encoder(bundle, variant, TENSORRT), bundle)
     except BpreError:
         return None
     return None if agreement.shortfall(variant) else Built(variant, agreement, file.path, new=False)
@@ -108,9 +109,9 @@ def _reuse(bundle: Bundle, variant: Variant) -> Built | None:
 
 def _build(bundle: Bundle, variant: Variant, progress: Progress | None) -> Built:
     log.info("Building the %s engine in %s. This can take minutes.", variant.kind, variant.precision)
-    file = EngineFile(bundle, variant)
+    file = EngineFile(encoder_file(bundle, variant))
     plan = compile_graph(bundle, variant, cache_path("timings", TENSORRT.identity()), progress)
-    agreement = _probe_profiles(Engine(plan, variant.kind), bundle, variant)
+    agreement = _probe_profiles(OpenEncoder(Engine(plan, variant.kind), variant, TENSORRT), bundle)
     if shortfall := agreement.shortfall(variant):
         file.refuse(shortfall)
         raise BpreError(shortfall)
@@ -118,9 +119,9 @@ def _build(bundle: Bundle, variant: Variant, progress: Progress | None) -> Built
     return Built(variant, agreement, file.path, new=True)
 
 
-def _probe_profiles(engine: Graph, bundle: Bundle, variant: Variant) -> Agreement:
+def _probe_profiles(engine: OpenEncoder, bundle: Bundle) -> Agreement:
     """Each profile is compiled apart, so each can be wrong alone."""
-    means, worsts = zip(*(probe(engine, bundle, variant.kind, most) for _, most in PROFILES[variant.kind]), strict=True)
+    means, worsts = zip(*(probe(engine, bundle, most) for _, most in PROFILES[engine.variant.kind]), strict=True)
     return Agreement(min(means), min(worsts))
 
 

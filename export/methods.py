@@ -14,7 +14,7 @@ from bpre.models import methods
 from bpre.models.methods.base import Method
 from bpre.models.methods.graphs import MethodGraph, slots_of, zeros
 from bpre.models.views import Views
-from bpre.runtime.method import GRAPHS
+from bpre.runtime.graphs import GRAPHS
 
 ROLES = ("start", "step", "teach")
 EXAMPLE_SIZES = (7, 11, 13, 17, 19, 23, 29, 31, 37)  # one for each named dimension, so that the exporter merges none

@@ -7,7 +7,8 @@ from PIL import Image, ImageDraw
 
 from bpre.export import PHOTOS
 from bpre.models.backbones.layers import MEAN, STD
-from bpre.runtime.images import fit_image, read_image
+from bpre.runtime.imaging.framing import fit_image
+from bpre.runtime.imaging.pictures import read_image
 
 PROMPTS = (
     "cat",
@@ -69,10 +70,11 @@ def calibration_images(size: int, count: int) -> torch.Tensor:
         if kind in (1, 5):
             for side in random.integers(size // 4, size * 2 // 3, 4).tolist():
                 piece = crop(photos[random.integers(len(photos))], side, 0.5)
-                image.paste(piece, tuple(random.integers(size - side, size=2).tolist()))
+                left, top = random.integers(size - side, size=2).tolist()
+                image.paste(piece, (left, top))
         if kind == 4:
             _scribble(image, random)
-        pixels = np.asarray(image, np.float32)
+        pixels: np.ndarray = np.asarray(image, np.float32)
         if kind in (2, 3, 7):
             contrast = random.uniform(1, 1.5) if kind == 2 else random.uniform(0.3, 1.2)
             pixels = (pixels.mean() + (pixels - pixels.mean()) * contrast) * random.uniform(0.6, 1.3, 3)

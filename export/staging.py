@@ -9,8 +9,8 @@ from pathlib import Path
 
 import filelock
 
-from bpre.runtime.bundle import MANIFEST, is_bundle
 from bpre.runtime.errors import BpreError, UsageError
+from bpre.runtime.model.bundle import MANIFEST, is_bundle
 
 WORKSHOP = ".bpre-export"  # inside the destination, which may be a mount point or the current folder
 

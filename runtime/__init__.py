@@ -7,7 +7,7 @@ from bpre.runtime.errors import BpreError, FrameError, UsageError
 
 if TYPE_CHECKING:
     from bpre.runtime.classifier import Classifier, Result
-    from bpre.runtime.images import Framing
+    from bpre.runtime.imaging.framing import Framing
     from bpre.runtime.keeper import Keeper
     from bpre.runtime.sources.base import Reading
     from bpre.runtime.stream import Report, Routine, Stream
@@ -29,7 +29,7 @@ __all__ = [
 _HOMES = {
     "Classifier": "classifier",
     "Result": "classifier",
-    "Framing": "images",
+    "Framing": "imaging.framing",
     "Keeper": "keeper",
     "Reading": "sources.base",
     "Report": "stream",

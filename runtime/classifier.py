@@ -8,19 +8,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bpre.runtime.adapter import Adapter, Answer
-from bpre.runtime.bundle import Bundle
-from bpre.runtime.checkpoint import Checkpoint, locked, snapshot
-from bpre.runtime.class_files import split_names
-from bpre.runtime.classes import ClassSpec, find_class, read_classes
-from bpre.runtime.encoders import ImageEncoder, device_for
+from bpre.runtime.classes import ClassSpec, find_class, read_classes, split_names
 from bpre.runtime.errors import BpreError, FrameError, UsageError
-from bpre.runtime.images import WHOLE, Framing, ImageLike, fit_image, read_image
-from bpre.runtime.method import DEFAULT_METHOD, Method
-from bpre.runtime.prototypes import text_prototypes
+from bpre.runtime.imaging.framing import WHOLE, Framing, fit_image
+from bpre.runtime.imaging.pictures import ImageLike, read_image
+from bpre.runtime.imaging.views import check_views, pack
+from bpre.runtime.learning.adapter import Adapter, Answer
+from bpre.runtime.learning.checkpoint import Checkpoint, locked, snapshot
+from bpre.runtime.learning.method import DEFAULT_METHOD, Method
+from bpre.runtime.model.bundle import Bundle
+from bpre.runtime.model.encoders import ImageEncoder, backends_for
+from bpre.runtime.model.prototypes import text_prototypes
+from bpre.runtime.model.views import view_cutter
 from bpre.runtime.sources.files import class_folders
 from bpre.runtime.sources.prefetch import prefetch
-from bpre.runtime.views import check_views, pack, view_cutter
 
 log = logging.getLogger(__name__)
 
@@ -83,11 +84,11 @@ class Classifier:
         if {find_class(name, self.names) for name in self._background_names} == set(range(len(self.names))):
             raise UsageError("Every class is a background class, so every frame would be unknown. Name a real one.")
         self.bundle = Bundle.open(model)
-        chosen = device_for(self.bundle, device, precision)
+        chosen = backends_for(self.bundle, device, precision)
         self._text = text_prototypes(self.bundle, self.classes, chosen)  # first: one encoder in memory at a time
-        self.encoder = ImageEncoder(self.bundle, chosen, batch=views, precision=precision)
-        self.device = self.encoder.device
-        self._upload = self.encoder.pixels.write if views == 1 else view_cutter(self.encoder.pixels)
+        self.encoder = ImageEncoder(self.bundle, *chosen, batch=views, precision=precision)
+        self.device = self.encoder.backend
+        self._upload = self.encoder.pixels.write if views == 1 else view_cutter(self.device, self.encoder.pixels)
         self.notes: dict[str, str] = {}  # kept in checkpoints, for the caller
         self._start()
 
@@ -114,12 +115,18 @@ class Classifier:
             return image
         size = self.bundle.image_size
         fine = self.bundle.backbone.startswith("rn")  # a ResNet minds reduced decoding more than a ViT does
-        whole = read_image(image, size if self.views == 1 else 2 * size, self.framing, bgr=bgr, fine=fine)
-        plain = fit_image(whole, size, self.framing)
+        whole = read_image(
+            image, size if self.views == 1 else 2 * size, self.framing, bgr=bgr, headroom=2.0 if fine else 1.5
+        )
+        plain = fit_image(whole, size, self.framing, (123, 117, 104))
         pixels = plain.tobytes()
         if self.views > 1:
             return Prepared(pixels, pack(whole, plain, self.views, self.seed))
-        return Prepared(pixels, pixels, self.encoder.run_alone(pixels) if encode and not self.device.is_gpu else None)
+        return Prepared(
+            pixels,
+            pixels,
+            self.encoder.embed_on_one_core(pixels) if encode and self.device.runs_on_any_thread else None,
+        )
 
     def embed(self, image: ImageLike | Prepared, *, bgr: bool = False) -> memoryview:
         """CLIP's unit embeddings of the image, float32 (views, width). Nothing is learned."""
@@ -155,7 +162,7 @@ class Classifier:
     def set_classes(self, classes: ClassSpec) -> None:
         """Add, remove, reorder or describe classes. Those that stay keep what they have learned."""
         edited = read_classes(classes, self._templates, background=self._background_names)
-        text, learned = text_prototypes(self.bundle, edited, self.device), self.checkpoint()
+        text, learned = text_prototypes(self.bundle, edited, [self.device]), self.checkpoint()
         self.classes, self._text = edited, text
         self._start(learned)
 
@@ -219,7 +226,7 @@ class Classifier:
             method=self.method.name,
             settings=self._settings,
             views=self.views,
-            device=self.device,
+            backend=self.device,
             embeddings=self.encoder.embeddings,
         )
         self._examples = learned.restore(adapter, self.classes.recipes(), forget) if learned else {}

@@ -16,6 +16,10 @@ class FrameError(BpreError):
     """One frame that cannot be read or classified. It teaches nothing, and a stream goes on."""
 
 
+class DamagedBundleError(BpreError):
+    """A bundle's file that is not what was exported. It is for the user to mend, not to be worked around."""
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say which extra brings it."""
     try:

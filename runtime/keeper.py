@@ -6,9 +6,9 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from bpre.runtime.checkpoint import Checkpoint, locked
 from bpre.runtime.classifier import Classifier
 from bpre.runtime.errors import BpreError
+from bpre.runtime.learning.checkpoint import Checkpoint, locked
 
 log = logging.getLogger(__name__)
 

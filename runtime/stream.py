@@ -10,9 +10,10 @@ from pathlib import Path
 
 from bpre.runtime.classifier import Classifier, Prepared, Result
 from bpre.runtime.errors import BpreError, FrameError, UsageError
-from bpre.runtime.images import Framing, ImageLike
+from bpre.runtime.imaging.framing import Framing
+from bpre.runtime.imaging.pictures import ImageLike
 from bpre.runtime.keeper import Keeper
-from bpre.runtime.scene import Events, Stillness, view_of
+from bpre.runtime.pipeline.changes import Events, Stillness, view_of
 from bpre.runtime.sources.base import Frame, Reading, Source
 from bpre.runtime.sources.choose import choose_sources
 from bpre.runtime.sources.intake import Intake
@@ -188,6 +189,10 @@ class Stream:
     def _check_hope(self) -> None:
         """A run that has ever had a frame waits for ever. One that has not most likely has a wrong address."""
         running = self._intake.running()
-        if running and all(source.hopeless for source in running) and not any(x.answered for x in self._lanes.values()):
-            causes = "; ".join(f"{source.name}: {source.hopeless}" for source in running)
+        if (
+            running
+            and all(source.reason_to_give_up for source in running)
+            and not any(x.answered for x in self._lanes.values())
+        ):
+            causes = "; ".join(f"{source.name}: {source.reason_to_give_up}" for source in running)
             raise BpreError(f"No camera gave a frame ({causes}). Check the address, the password and the network.")

@@ -3,7 +3,7 @@
 import dataclasses
 import shutil
 
-from bpre.runtime.bundle import MANIFEST, Bundle, hash_file
+from bpre.runtime.model.bundle import MANIFEST, Bundle, hash_file
 
 
 def edit_weights(source, folder, file, change):

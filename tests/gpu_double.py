@@ -10,13 +10,13 @@ import sys
 import pytest
 import tensorrt_double
 
-from bpre.runtime import cuda, libraries
+from bpre.runtime.backends import cuda_runtime, libraries
 
 onnxruntime = libraries.onnxruntime()
 CPU_PROVIDER = "CPUExecutionProvider"
 
 
-class HostGpu(cuda.Runtime):
+class HostGpu(cuda_runtime.CudaRuntime):
     def __init__(self):
         self.stream, self._stream = 7, ctypes.c_void_p(7)
         self.gpu = ("a double", "compute capability 8.7", "8 multiprocessors")
@@ -69,8 +69,8 @@ def gpu_double(monkeypatch, tmp_path, use_tensorrt):
     """Makes cuda and tensorrt live, with an empty cache."""
     gpu, allocate = HostGpu(), onnxruntime.OrtValue.ortvalue_from_shape_and_type
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(cuda, "runtime", lambda: gpu)
-    monkeypatch.setattr(cuda, "PROVIDER", CPU_PROVIDER)
+    monkeypatch.setattr(cuda_runtime, "runtime", lambda: gpu)
+    monkeypatch.setattr(cuda_runtime, "PROVIDER", CPU_PROVIDER)
     monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
     monkeypatch.setattr(onnxruntime.OrtValue, "ortvalue_from_shape_and_type", lambda *given: allocate(*given[:2]))
     for name, empty in {"streams": {gpu.stream: []}, "faults": {}, "builds": [], "runs": []}.items():

@@ -4,7 +4,8 @@ from fractions import Fraction
 
 from PIL import Image, ImageChops, ImageStat
 
-from bpre.runtime.images import WHOLE, fit_image, read_image
+from bpre.runtime.imaging.framing import WHOLE, fit_image
+from bpre.runtime.imaging.pictures import read_image
 
 
 def photo(path, size=(320, 240)):

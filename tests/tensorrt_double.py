@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bpre.runtime import libraries
+from bpre.runtime.backends import libraries
 
 __version__ = "10.3.0"
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from bpre.cli.benchmark.timing import Stopwatch
-from bpre.runtime.adapter import Adapter
 from bpre.runtime.classifier import Classifier
+from bpre.runtime.learning.adapter import Adapter
 from bpre.runtime.stream import Stream
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from bpre.export import PHOTOS
 from bpre.runtime.classes import class_key, read_classes
 from bpre.runtime.classifier import Classifier
 from bpre.runtime.errors import FrameError, UsageError
-from bpre.runtime.images import read_image
+from bpre.runtime.imaging.pictures import read_image
 from bpre.runtime.sources.files import image_files
 
 log = logging.getLogger(__name__)
@@ -80,7 +80,7 @@ def measure(
 
         sides = {"bpre": compare.run_bpre(classifier, files, track)}
         sides["bpre"].speed.update(start)
-        reference: Any = compare.cpu_step if classifier.device.is_gpu else None
+        reference: Any = compare.cpu_step if classifier.device.target == "gpu" else None
         if torch and importlib.util.find_spec("open_clip"):
             from bpre.cli.benchmark.pytorch import TorchEncoder, TorchStep
 

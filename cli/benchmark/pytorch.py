@@ -11,11 +11,11 @@ from bpre.export.methods import all_methods
 from bpre.export.weights import identify, load_clip
 from bpre.models.methods.graphs import NEXT, SETTING, MethodGraph
 from bpre.models.reference import ReferenceBpre
-from bpre.runtime.adapter import Adapter
 from bpre.runtime.classifier import Classifier
+from bpre.runtime.cores import usable_cores
 from bpre.runtime.errors import UsageError
-from bpre.runtime.images import read_image
-from bpre.runtime.session import usable_cores
+from bpre.runtime.imaging.pictures import read_image
+from bpre.runtime.learning.adapter import Adapter
 
 FULL_SIZE = 1 << 16  # asks `read_image` for an image that is not shrunk
 
@@ -30,7 +30,7 @@ class TorchEncoder:
                 f"{bundle.folder} was exported from other weights. Give the same --weights and --gelu as then, "
                 "or compare with its stored outputs: --no-torch."
             )
-        self.device = "cuda" if classifier.device.is_gpu and torch.cuda.is_available() else "cpu"
+        self.device = "cuda" if classifier.device.target == "gpu" and torch.cuda.is_available() else "cpu"
         self._visual = clip.visual.to(self.device)
         self._transform = open_clip.image_transform(bundle.image_size, is_train=False)
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from bpre.cli.evaluation.orders import Rows, unit
-from bpre.runtime.bundle import BACKBONES
 from bpre.runtime.errors import BpreError, UsageError
-from bpre.runtime.images import WHOLE, Framing
+from bpre.runtime.imaging.framing import WHOLE, Framing
+from bpre.runtime.model.bundle import BACKBONES
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from bpre.cli import console
 from bpre.cli.evaluation.cache import EmbeddingCache
 from bpre.cli.evaluation.datasets import Dataset
 from bpre.cli.evaluation.layouts import Listing
-from bpre.runtime.bundle import hash_file
 from bpre.runtime.classes import Classes, class_key, find_class, read_classes
 from bpre.runtime.classifier import Classifier
 from bpre.runtime.errors import BpreError, FrameError, UsageError
+from bpre.runtime.model.bundle import hash_file
 from bpre.runtime.sources.prefetch import prefetch
 from bpre.runtime.storage import cache_path
 

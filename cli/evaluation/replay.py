@@ -12,9 +12,9 @@ from bpre.cli import console
 from bpre.cli.evaluation.datasets import Dataset
 from bpre.cli.evaluation.orders import Stream, make_stream, take_examples
 from bpre.cli.evaluation.trials import Trial
-from bpre.runtime.adapter import Adapter
-from bpre.runtime.device import Device
+from bpre.runtime.backends.base import Backend
 from bpre.runtime.errors import BpreError, FrameError, UsageError
+from bpre.runtime.learning.adapter import Adapter
 
 MOMENTS = (0.1, 0.4, 1.0)  # how far along a stream its queues are looked at
 
@@ -44,7 +44,7 @@ def replay_all(
     orders: Sequence[str],
     seeds: Sequence[int],
     shots: int,
-    device: Device,
+    backend: Backend,
     logits: bool = False,
 ) -> Results:
     """Every trial on every order and seed. With `logits`, the first run keeps its own."""
@@ -58,7 +58,7 @@ def replay_all(
         task = progress.add_task("Replaying", total=frames * len(trials))
         for order, pairs in streams.items():
             for (runs, trial), (examples, stream) in itertools.product(zip(results[order], trials, strict=True), pairs):
-                runs.append(replay(dataset, trial, examples, stream, device, logits, partial(progress.advance, task)))
+                runs.append(replay(dataset, trial, examples, stream, backend, logits, partial(progress.advance, task)))
                 logits = False
     return results
 
@@ -79,13 +79,13 @@ def replay(
     trial: Trial,
     examples: Stream,
     stream: Stream,
-    device: Device,
+    backend: Backend,
     keep_logits: bool = False,
     advance: Callable[[int], None] = lambda frames: None,
 ) -> Run:
     """Teach a fresh state the examples, if its method can be taught, and then have it answer the stream."""
     text = np.ascontiguousarray(dataset.text[stream.classes])
-    adapter = Adapter(text, method=trial.method, settings=trial.settings, views=dataset.views, device=device)
+    adapter = Adapter(text, method=trial.method, settings=trial.settings, views=dataset.views, backend=backend)
     taught = len(examples.frames) if trial.teachable else 0
     if taught:
         shown = itertools.chain.from_iterable(examples.blocks(dataset.embeddings))

@@ -14,7 +14,8 @@ from bpre.cli.evaluation.replay import Results, Run
 from bpre.cli.evaluation.summary import Row, cells
 from bpre.cli.evaluation.trials import BASELINE
 from bpre.runtime.errors import FrameError
-from bpre.runtime.images import Framing, fit_image, read_image
+from bpre.runtime.imaging.framing import Framing, fit_image
+from bpre.runtime.imaging.pictures import read_image
 
 CURVES, CONFUSIONS, MISTAKES, HELD, THUMBNAIL = 10, 10, 24, 3000, 112
 
@@ -89,7 +90,7 @@ def _mistakes(run: Run, dataset: Dataset) -> list[Tile]:
     wrong = np.flatnonzero(run.predictions != run.labels)
     wrong = wrong[np.argsort(-run.scores[wrong], kind="stable")]
     wrong = wrong[np.sort(np.unique(run.stream.frames[wrong], return_index=True)[1])]  # a repeated frame only once
-    return [_tile(run, dataset, place, run.predictions[place]) for place in wrong[:MISTAKES]]
+    return [_tile(run, dataset, place, run.predictions[place]) for place in wrong[:MISTAKES].tolist()]
 
 
 def _tile(run: Run, dataset: Dataset, place: int, label: int) -> Tile:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from bpre.cli.evaluation.presets import RECIPES, Preset, recipe_settings
 from bpre.runtime.errors import UsageError
-from bpre.runtime.method import Method
+from bpre.runtime.learning.method import Method
 
 BASELINE = "zero-shot"
 MOST_TRIALS = 1000

@@ -13,11 +13,12 @@ from bpre.cli.console import printable
 from bpre.cli.running.display import clock
 from bpre.runtime.classifier import Result
 from bpre.runtime.errors import FrameError, UsageError
-from bpre.runtime.images import Framing, read_image
-from bpre.runtime.scene import view_of
+from bpre.runtime.imaging.ffmpeg import pyav
+from bpre.runtime.imaging.framing import WHOLE, Framing
+from bpre.runtime.imaging.pictures import Picture, decode_image
+from bpre.runtime.pipeline.changes import view_of
 from bpre.runtime.sources.base import Source, slug
 from bpre.runtime.sources.files import is_image, is_video
-from bpre.runtime.sources.video import pyav
 from bpre.runtime.storage import write_atomically
 from bpre.runtime.stream import Report
 
@@ -56,7 +57,7 @@ class Annotator:
         if report.result is None or report.image is None:
             return
         try:
-            canvas = _frame(read_image(report.image, PICTURE[1]), self._framings[report.camera])
+            canvas = _frame(decode_image(report.image, PICTURE[1], [WHOLE]), self._framings[report.camera])
             self._draw_panel(canvas, report, report.result)
             self._write(canvas, report)
         except (FrameError, OSError, UsageError) as error:
@@ -109,11 +110,11 @@ class Annotator:
         write(clock(report.time), 514, small, FAINT)
 
 
-def _frame(image: Image.Image, framing: Framing) -> Image.Image:
+def _frame(whole: Picture, framing: Framing) -> Image.Image:
     """The whole frame, dimmed where the model does not look."""
-    width, height = image.info.get("whole", image.size)
+    (width, height), image = whole.frame_size, whole.read(PICTURE[1], WHOLE)
     left, top, right, bottom = framing.box(width, height)
-    if framing.fit == "crop":
+    if framing.fit in ("crop", None):
         side = min(right - left, bottom - top)
         left, top = (left + right - side) // 2, (top + bottom - side) // 2
         right, bottom = left + side, top + side

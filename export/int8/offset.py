@@ -5,8 +5,8 @@ import onnx
 import torch
 from onnx import helper, numpy_helper
 
-from bpre.runtime.libraries import onnxruntime
-from bpre.runtime.session import usable_cores
+from bpre.runtime.backends.libraries import onnxruntime
+from bpre.runtime.cores import usable_cores
 
 
 def remove_mean_error(model: onnx.ModelProto, exact: torch.nn.Module, images: torch.Tensor) -> onnx.ModelProto:

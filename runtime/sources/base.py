@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bpre.runtime.errors import FrameError, UsageError
-from bpre.runtime.images import MAX_PIXELS, ImageLike
+from bpre.runtime.imaging.pictures import MAX_PIXELS, ImageLike
 
 
 @dataclass(frozen=True)
@@ -39,21 +39,27 @@ class Frame:
     time: float  # seconds into a video file; for anything else, Unix time
     image: ImageLike | FrameError
     live: bool = False  # a newer frame may take this one's place
+    in_video_file: bool = False  # its number and time count from the start of that file
     bookmark: str | None = None  # where the source can go on from, once this frame is answered
 
 
 class Source(ABC):
     """Frames that one state learns from. `name` is the same from run to run, and holds no secret."""
 
+    is_camera = True  # all its frames show one view, whatever their size
+
     def __init__(self, name: str, reading: Reading) -> None:
         self.name = name
         self.reading = reading
         self.reconnects = 0
-        self.hopeless: str | None = None  # why there is little point in waiting for a first frame
+        self.reason_to_give_up: str | None = None  # why there is little point in waiting for a first frame
 
     @abstractmethod
     def frames(self, stop: threading.Event, bookmark: str | None = None) -> Generator[Frame, None, None]:
         """Read until the end. A source that waits does so on `stop`."""
+
+    def interrupt(self) -> None:  # noqa: B027 (a source that waits only on `stop` has nothing to do)
+        """Called from another thread once `stop` is set. It makes a `frames` that is blocked in a read end at once."""
 
     @property
     def finite(self) -> bool:

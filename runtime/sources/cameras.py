@@ -9,10 +9,11 @@ from collections.abc import Generator, Iterator
 from typing import Any
 
 from bpre.runtime.errors import FrameError
-from bpre.runtime.images import MotionJpeg, Picture
+from bpre.runtime.imaging.ffmpeg import open_container, pyav, reason
+from bpre.runtime.imaging.pictures import MotionJpeg, Picture
 from bpre.runtime.sources.base import Frame, RateCap, Reading, Source
 from bpre.runtime.sources.urls import is_url
-from bpre.runtime.sources.video import decode, open_container, pyav, reason, recording, video_stream
+from bpre.runtime.sources.video import decode, recording, video_stream
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +65,7 @@ class Camera(Source):
             if stop.is_set():
                 return
             if self._last_frame is None:
-                self.hopeless = trouble if refused or time.monotonic() - began > PATIENCE * timeout else None
+                self.reason_to_give_up = trouble if refused or time.monotonic() - began > PATIENCE * timeout else None
             elif self._last_frame > opened:
                 pause = FIRST_PAUSE
             if trouble != self._trouble:
@@ -114,11 +115,11 @@ class Camera(Source):
             elif time.monotonic() - last > self.reading.timeout:
                 raise FrameError(f"sound but no picture came for {self.reading.timeout:g} s")
 
-    def _deliver(self, image: bytes | Picture | FrameError) -> Iterator[Frame]:
+    def _deliver(self, image: bytes | MotionJpeg | Picture | FrameError) -> Iterator[Frame]:
         if self._trouble:
             log.info("%s: connected.", self.name)
             self.reconnects += self._last_frame is not None
-        self._trouble, self.hopeless, self._last_frame = None, None, time.monotonic()
+        self._trouble, self.reason_to_give_up, self._last_frame = None, None, time.monotonic()
         number = next(self._numbers)
         if isinstance(image, FrameError) or self._cap.admits(self._last_frame):
             yield Frame(self.name, number, time.time(), image, live=True)

@@ -8,12 +8,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from bpre.runtime.errors import UsageError
+from bpre.runtime.imaging.ffmpeg import pyav
 from bpre.runtime.sources.base import Reading, Source
 from bpre.runtime.sources.cameras import Camera
 from bpre.runtime.sources.files import is_image, is_video, natural, shown, walk
-from bpre.runtime.sources.local import STDIN, Files, RawPipe
+from bpre.runtime.sources.local import Files
+from bpre.runtime.sources.pipes import STDIN, RawPipe
 from bpre.runtime.sources.urls import hide_secrets, is_url, resolve_url
-from bpre.runtime.sources.video import pyav
 from bpre.runtime.sources.watch import WatchedFolder
 
 

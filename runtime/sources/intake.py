@@ -9,9 +9,9 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from bpre.runtime.cores import usable_cores
 from bpre.runtime.errors import FrameError
-from bpre.runtime.images import ImageLike
-from bpre.runtime.session import usable_cores
+from bpre.runtime.imaging.pictures import ImageLike
 from bpre.runtime.sources.base import Frame, Source
 from bpre.runtime.sources.prefetch import AHEAD
 
@@ -82,6 +82,9 @@ class Intake(Generic[Ready]):
         with self._changed:
             self._changed.notify_all()
             threads = list(self._reading.values())
+            sources = list(self._reading)
+        for source in sources:
+            source.interrupt()
         deadline = time.monotonic() + 1
         for thread in threads:
             thread.join(max(0, deadline - time.monotonic()))

@@ -1,4 +1,4 @@
-"""Files, folders and pipes."""
+"""Images, videos and folders of them, read once from first to last."""
 
 import itertools
 import logging
@@ -8,23 +8,21 @@ import time
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
 
-from bpre.runtime.errors import BpreError, FrameError, UsageError
-from bpre.runtime.images import RawFrame
-from bpre.runtime.sources.base import Frame, RateCap, Reading, Source
+from bpre.runtime.errors import BpreError, FrameError
+from bpre.runtime.sources.base import Frame, Reading, Source
 from bpre.runtime.sources.files import is_image, is_video, shown, walk
+from bpre.runtime.sources.pipes import STDIN, stdin_paths
 from bpre.runtime.sources.urls import hide_secrets
 from bpre.runtime.sources.video import count_frames, video_file
 
 log = logging.getLogger(__name__)
 
-STDIN = "-"
-LONGEST_PATH = 8192
-
 
 class Files(Source):
     """Images, videos and folders of them, one after the other. "-" stands for the paths that come on stdin."""
+
+    is_camera = False
 
     def __init__(self, paths: Sequence[str], reading: Reading) -> None:
         super().__init__("files", reading)
@@ -67,7 +65,7 @@ class Files(Source):
 
     def _files(self, others: Counter[str]) -> Iterator[str]:
         for given in self.paths:
-            for path in _lines() if given == STDIN else [given]:
+            for path in stdin_paths() if given == STDIN else [given]:
                 if not os.path.isdir(path):  # noqa: PTH112 (unlike Path, it is False for a name that is too long)
                     yield path
                     continue
@@ -84,41 +82,3 @@ def video_or_error(path: str, name: str, fps: float | None) -> Iterator[Frame]:
         yield from video_file(path, name, fps)
     except BpreError as error:
         yield Frame(name, 0, 0.0, FrameError(str(error)))
-
-
-class RawPipe(Source):
-    """Packed RGB frames of one size, from stdin or a named pipe."""
-
-    def __init__(self, name: str, path: str, size: tuple[int, int], reading: Reading) -> None:
-        super().__init__(name, reading)
-        self.path, self.size = path, size
-
-    def frames(self, stop: threading.Event, bookmark: str | None = None) -> Generator[Frame, None, None]:
-        (width, height), cap, numbers = self.size, RateCap(self.reading.fps), itertools.count()
-        length = width * height * 3
-        while not stop.is_set():
-            with _stdin() if self.path == STDIN else Path(self.path).open("rb") as pipe:
-                while data := pipe.read(length):
-                    number = next(numbers)
-                    if len(data) < length:
-                        cause = f"the input ended {len(data):,} bytes into a frame; is it {width}x{height} rgb24?"
-                        yield Frame(self.name, number, time.time(), FrameError(cause))
-                    elif cap.admits(time.monotonic()):
-                        yield Frame(self.name, number, time.time(), RawFrame(data, self.size), self.reading.live)
-            if self.path == STDIN or not self.reading.live or not Path(self.path).is_fifo():
-                return
-            self.reconnects += 1  # a camera's pipeline may be started again
-
-
-def _stdin() -> BinaryIO:
-    """A reader of our own: Python cannot exit cleanly while a thread waits in `sys.stdin`."""
-    return open(0, "rb", closefd=False)
-
-
-def _lines() -> Iterator[str]:
-    with _stdin() as pipe:
-        while line := pipe.readline(LONGEST_PATH):
-            if b"\0" in line or len(line) == LONGEST_PATH:
-                raise UsageError("stdin must hold one path on each line. For RGB frames, add --raw WIDTHxHEIGHT.")
-            if line.strip():
-                yield os.fsdecode(line.rstrip(b"\r\n")).removeprefix("\ufeff")

@@ -1,20 +1,17 @@
-"""Decoding with FFmpeg. A frame stays in the decoder's format until it is wanted, and is then converted small."""
+"""Decoding a video's packets to frames, with FFmpeg."""
 
-import functools
 import struct
-import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from PIL import Image
-
-from bpre.runtime.errors import FrameError, require
-from bpre.runtime.images import HEADROOM, MAX_PIXELS, UPRIGHT, Framing, Picture
-from bpre.runtime.session import usable_cores
+from bpre.runtime.cores import usable_cores
+from bpre.runtime.errors import FrameError
+from bpre.runtime.imaging.ffmpeg import open_container, pyav, reason
+from bpre.runtime.imaging.pictures import MAX_PIXELS, Picture
+from bpre.runtime.imaging.video_frames import VideoPicture
 from bpre.runtime.sources.base import Frame, RateCap
 
 HEALING = 300  # frames after which damage counts as mended, in a stream that sends no key frames
-HDR = (16, 18)  # FFmpeg's numbers for the PQ and HLG transfer curves
 ORIENTATIONS = {  # the signs of a display matrix's first two rows, as an EXIF orientation
     (-1, 0, 0, 1): 2,
     (-1, 0, 0, -1): 3,
@@ -24,78 +21,6 @@ ORIENTATIONS = {  # the signs of a display matrix's first two rows, as an EXIF o
     (0, -1, -1, 0): 7,
     (0, -1, 1, 0): 8,
 }
-
-
-def pyav() -> Any:
-    return require("av", "video")
-
-
-def open_container(address: Any, **options: Any) -> Any:
-    """`av.open`, for a video whose title or other tags may not be UTF-8."""
-    av = pyav()
-    if int(av.__version__.split(".")[0]) < 19:  # Python 3.10 gets no later one, and these refuse such tags
-        options["metadata_errors"] = "replace"
-    return av.open(address, **options)
-
-
-def reason(error: Exception) -> str:
-    """What went wrong. The full text of an FFmpeg error is never used, as it quotes the address, password and all."""
-    if isinstance(error, FrameError):
-        return str(error)
-    return getattr(error, "strerror", None) or type(error).__name__
-
-
-class VideoPicture(Picture):
-    def __init__(self, frame: Any, orientation: int, pixel_aspect: float) -> None:
-        self.frame, self.orientation, self.pixel_aspect = frame, orientation, pixel_aspect
-
-    def read(self, size: int, framing: Framing) -> Image.Image:
-        frame, turned = self.frame, self.orientation >= 5
-        width, height = max(1, round(frame.width * self.pixel_aspect)), frame.height
-        shown = (height, width) if turned else (width, height)
-        left, top, right, bottom = framing.box(*shown)
-        across, down = right - left, bottom - top
-        target = framing.scaled(across, down, size)
-        if across < HEADROOM * target[0] and down < HEADROOM * target[1]:
-            target = across, down  # small enough for Pillow's filter, which is CLIP's own
-        if self.orientation in (2, 3, 6, 7):
-            left = shown[0] - right
-        if self.orientation in (3, 4, 7, 8):
-            top = shown[1] - bottom
-        if turned:
-            left, top, across, down, target = top, left, down, across, target[::-1]
-        crop = max(1, round(across / width * frame.width)), down, int(left / width * frame.width), top
-        layout = frame.width, frame.height, frame.format.name, int(frame.colorspace), int(frame.color_range)
-        graph, lock = _scaler(layout, crop, target, frame.color_trc in HDR)
-        with lock:
-            graph.push(frame)
-            plane = graph.pull().planes[0]
-        image = Image.frombytes("RGB", target, plane, "raw", "RGB", plane.line_size)
-        if self.orientation != 1:
-            image = image.transpose(UPRIGHT[self.orientation])
-        image.info["whole"] = shown
-        return image
-
-
-@functools.lru_cache(maxsize=64)
-def _scaler(
-    layout: tuple[int, int, str, int, int], crop: tuple[int, ...], target: tuple[int, int], hdr: bool
-) -> tuple[Any, threading.Lock]:
-    """Crop, shrink and convert to RGB in one pass, with Pillow's bicubic kernel."""
-    source = "video_size={}x{}:pix_fmt={}:colorspace={}:range={}:time_base=1/1000:pixel_aspect=1".format(*layout)
-    scale = "{}:{}:flags=bicubic+accurate_rnd+full_chroma_int:param0=0:param1=0.5".format(*target)
-    if hdr:
-        scale += ":out_transfer=bt709:out_primaries=bt709:intent=relative_colorimetric"
-    graph = pyav().filter.Graph()
-    graph.threads = 1
-    graph.link_nodes(
-        graph.add("buffer", source),
-        graph.add("crop", "{}:{}:{}:{}:exact=1".format(*crop)),
-        graph.add("scale", scale),
-        graph.add("format", "rgb24"),
-        graph.add("buffersink"),
-    ).configure()
-    return graph, threading.Lock()
 
 
 def video_stream(container: Any) -> Any:
@@ -158,7 +83,7 @@ def recording(container: Any, name: str, fps: float | None) -> Iterator[Frame]:
         for number, time, image in decode(stream, _all_packets(container, stream), midway=False):
             good = not isinstance(image, FrameError)
             if not good or cap.admits(time):
-                yield Frame(name, number, time, image)
+                yield Frame(name, number, time, image, in_video_file=True)
         if number < 0:
             raise FrameError("the video has no frames that can be read")
     except (pyav().FFmpegError, FrameError) as error:

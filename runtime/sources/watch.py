@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bpre.runtime.errors import BpreError, FrameError
-from bpre.runtime.images import read_image
+from bpre.runtime.imaging.pictures import read_image
 from bpre.runtime.sources.base import Frame, Reading, Source
 from bpre.runtime.sources.files import is_image, is_video, natural, shown, walk
 from bpre.runtime.sources.local import video_or_error

@@ -5,7 +5,7 @@ import pytest
 import tensorrt_double
 
 from bpre.cli.build import build, build_if_live
-from bpre.runtime.bundle import Bundle
+from bpre.runtime.model.bundle import Bundle
 
 pytest_plugins = ["gpu_double"]
 

@@ -83,7 +83,7 @@ def test_jetpack_is_read_from_the_release_file(monkeypatch, tmp_path, release, j
 
 
 def test_the_command_reports_this_machine_and_can_demand_a_device(bpre):
-    from bpre.runtime.libraries import onnxruntime
+    from bpre.runtime.backends.libraries import onnxruntime
 
     text = bpre("doctor")
     assert text.returncode == 0 and onnxruntime().__version__ in text.stdout and "CPUExecutionProvider" in text.stdout

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from bpre.runtime.bundle import Bundle
+from bpre.runtime.model.bundle import Bundle
 
 
 @pytest.mark.parametrize("option", ["--backbone", "--precision"])

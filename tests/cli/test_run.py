@@ -19,9 +19,9 @@ from PIL import Image
 from servers import TOKEN, FakeCamera, wait_for
 
 from bpre.cli.running.annotation import MARGIN, PICTURE
-from bpre.runtime.checkpoint import Checkpoint
 from bpre.runtime.classifier import Classifier
-from bpre.runtime.images import Framing
+from bpre.runtime.imaging.framing import Framing
+from bpre.runtime.learning.checkpoint import Checkpoint
 
 CLASSES = "cat,coffee,rocket"
 UNIT = Path(__file__).parents[2] / "deploy" / "bpre.service"

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from bpre.runtime import Classifier, Keeper
-from bpre.runtime.checkpoint import Checkpoint
+from bpre.runtime.learning.checkpoint import Checkpoint
 
 NAMES = ["cat", "[bold]rocket\x1b[2J", "coffee"]
 

@@ -15,12 +15,13 @@ from bpre.export.half import run_in_half
 from bpre.export.samples import make_probes
 from bpre.export.weights import identify, load_clip
 from bpre.models.backbones.layers import halved
-from bpre.runtime.bundle import Bundle
-from bpre.runtime.device import CPU
-from bpre.runtime.encoders import ImageEncoder, encode_tokens
+from bpre.runtime.backends.cpu import CPU
 from bpre.runtime.errors import BpreError
-from bpre.runtime.images import fit_image, read_image
-from bpre.runtime.tokenizer import Tokenizer
+from bpre.runtime.imaging.framing import fit_image
+from bpre.runtime.imaging.pictures import read_image
+from bpre.runtime.model.bundle import Bundle
+from bpre.runtime.model.encoders import ImageEncoder, encode_tokens
+from bpre.runtime.model.tokenizer import Tokenizer
 
 
 def overflowing_clip():
@@ -103,5 +104,5 @@ def test_fp32_agrees_with_open_clip_from_the_file_and_the_sentence_on(request, p
     assert (np.asarray(encoder.embeddings.read()) * expected.numpy()).sum(1).min() >= 0.9999
 
     prompts = ["", "ворота", "a gate that is open", "gate " * 75]
-    found = np.asarray(encode_tokens(bundle, CPU, Tokenizer(bundle).encode(prompts)))
+    found = np.asarray(encode_tokens(bundle, [CPU], Tokenizer(bundle).encode(prompts)))
     assert (found * clip.encode_text(open_clip.tokenize(prompts), normalize=True).numpy()).sum(1).min() >= 0.9999

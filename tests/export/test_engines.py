@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from bpre.export.engines import compile_graph
-from bpre.runtime.bundle import Bundle
+from bpre.runtime.model.bundle import Bundle
 
 pytest_plugins = ["gpu_double"]
 pytestmark = pytest.mark.filterwarnings("ignore:.*Timing cache operations are no-ops in TensorRT-RTX")
@@ -25,7 +25,7 @@ def compiles(use_tensorrt, monkeypatch, tmp_path, caplog):
 
     def check(bundle, variant):
         progress = []
-        with caplog.at_level(logging.DEBUG, "bpre.runtime.libraries"):
+        with caplog.at_level(logging.DEBUG, "bpre.runtime.backends.libraries"):
             plan = compile_graph(bundle, variant, tmp_path / "timings", lambda _, done: progress.append(done))
         working = max(map(int, re.findall(r"Total Activation Memory: (\d+)", caplog.text)))
         assert working < 512 << 20  # a Jetson holds this for as long as it runs

@@ -16,11 +16,12 @@ from bpre.export.int8.vit import quantise_vit
 from bpre.export.samples import calibration_images, extreme_images, probe_images
 from bpre.export.weights import load_clip
 from bpre.models.backbones.merging import HEAVY, UNMERGED
-from bpre.runtime.bundle import Bundle
-from bpre.runtime.device import CPU
-from bpre.runtime.encoders import ImageEncoder
-from bpre.runtime.images import fit_image, read_image
-from bpre.runtime.libraries import onnxruntime
+from bpre.runtime.backends.cpu import CPU
+from bpre.runtime.backends.libraries import onnxruntime
+from bpre.runtime.imaging.framing import fit_image
+from bpre.runtime.imaging.pictures import read_image
+from bpre.runtime.model.bundle import Bundle
+from bpre.runtime.model.encoders import ImageEncoder
 
 
 def test_rotation_leaves_the_embeddings_as_they_were():
@@ -101,7 +102,10 @@ def test_the_vit_passes_the_probes_on_a_cpu_whose_int8_kernels_saturate(vit_bund
     script = """if True:
         import sys, numpy as np
         from onnx import TensorProto as T, helper as h, numpy_helper
-        from bpre.runtime import bundle, device, encoders, libraries
+        from bpre.runtime.model import bundle
+        from bpre.runtime.backends import cpu
+        from bpre.runtime.model import encoders
+        from bpre.runtime.backends import libraries
 
         weights = numpy_helper.from_array(np.full((64, 64), 127, np.int8), "w")
         x, y = h.make_tensor_value_info("x", T.UINT8, (8, 64)), h.make_tensor_value_info("y", T.INT32, (8, 64))
@@ -112,7 +116,7 @@ def test_the_vit_passes_the_probes_on_a_cpu_whose_int8_kernels_saturate(vit_bund
 
         opened = bundle.Bundle.open(sys.argv[1])
         variant = opened.variants("image", "cpu")[0]
-        agreement = encoders.probe(encoders.open_graph(opened, variant, device.CPU), opened, "image")
+        agreement = encoders.probe(encoders.open_encoder(opened, variant, cpu.CPU), opened)
         print(variant.precision, agreement.shortfall(variant), agreement)
     """
     command = ["valgrind", "-q", "--tool=none", sys.executable, "-c", script, vit_bundle]

@@ -10,11 +10,11 @@ from bpre.export.graph import IR_VERSION, OPSET
 from bpre.export.methods import all_methods, method_graph, schema
 from bpre.models.methods.graphs import NEXT, SETTING, MethodGraph, zeros
 from bpre.models.views import Views
-from bpre.runtime.adapter import Adapter
-from bpre.runtime.device import CPU
-from bpre.runtime.method import GRAPHS, METHODS
-from bpre.runtime.tensor import Tensor
-from bpre.runtime.views import view_cutter
+from bpre.runtime.backends.cpu import CPU
+from bpre.runtime.graphs import GRAPHS
+from bpre.runtime.learning.adapter import Adapter
+from bpre.runtime.learning.method import METHODS
+from bpre.runtime.model.views import view_cutter
 
 
 def test_every_method_ships():
@@ -56,8 +56,8 @@ def test_shipped_graphs_compute_what_their_source_does(name, classes, views):
 def test_the_shipped_views_graph_computes_what_its_source_does():
     packet = np.random.default_rng(0).integers(256, size=(6 * 8 + 2, 8, 3), dtype="u1")
     packet[48:, :4, 0], packet[48:, :4, 1] = 0, [[1, 15, 2, 7], [9, 3, 0, 16]]
-    pixels = Tensor((2, 8, 8, 3), "uint8", CPU)
-    view_cutter(pixels)(packet.tobytes())
+    pixels = CPU.tensor((2, 8, 8, 3), "uint8")
+    view_cutter(CPU, pixels)(packet.tobytes())
     np.testing.assert_allclose(np.array(pixels.read(), int), Views()(torch.tensor(packet)), atol=1)
 
 

@@ -8,8 +8,8 @@ import torch
 from synthetic import clustered
 
 from bpre.models.reference import ReferenceBpre, entropy
-from bpre.runtime.adapter import Adapter
-from bpre.runtime.method import Method
+from bpre.runtime.learning.adapter import Adapter
+from bpre.runtime.learning.method import Method
 
 
 def test_zero_shot_is_the_scaled_cosine_of_the_plain_view():

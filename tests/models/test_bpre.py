@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from synthetic import clustered
 
 from bpre.models.reference import ReferenceBpre
-from bpre.runtime.adapter import Adapter
-from bpre.runtime.method import Method
+from bpre.runtime.learning.adapter import Adapter
+from bpre.runtime.learning.method import Method
 
 
 def exported(text, views):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from synthetic import clustered, unit
 
 from bpre.cli.evaluation.metrics import accuracy, calibration_error
-from bpre.runtime.adapter import Adapter
+from bpre.runtime.learning.adapter import Adapter
 
 
 def play(adapter, frames, learn=True):

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from synthetic import clustered
 
 from bpre.runtime import FrameError, UsageError
-from bpre.runtime.adapter import Adapter
-from bpre.runtime.checkpoint import snapshot
-from bpre.runtime.method import METHODS, Method
+from bpre.runtime.learning.adapter import Adapter
+from bpre.runtime.learning.checkpoint import snapshot
+from bpre.runtime.learning.method import METHODS, Method
 
 TEXT, STREAM, LABELS = clustered(4, frames=30)
 each_method = pytest.mark.parametrize("method", METHODS)

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from bpre.runtime.bundle import MANIFEST, PROBES, Bundle, default_folder
 from bpre.runtime.errors import BpreError
+from bpre.runtime.model.bundle import MANIFEST, PROBES, Bundle, default_folder
 
 
 @pytest.fixture

@@ -9,9 +9,10 @@ import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bpre.runtime import BpreError, Classifier, Keeper, checkpoint
-from bpre.runtime.checkpoint import Checkpoint
-from bpre.runtime.method import METHODS
+from bpre.runtime import BpreError, Classifier, Keeper
+from bpre.runtime.learning import checkpoint
+from bpre.runtime.learning.checkpoint import Checkpoint
+from bpre.runtime.learning.method import METHODS
 
 NAMES = ["cat", "rocket", "coffee"]
 

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bpre.runtime import BpreError, UsageError
-from bpre.runtime.classes import ENSEMBLE, MAX_CLASSES, class_key, read_classes
+from bpre.runtime.classes import ENSEMBLE, class_key, read_classes
+from bpre.runtime.classes.naming import MAX_CLASSES
 
 NAMES = ("gate open", "gate closed", "café")
 

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bpre.runtime import BpreError, Classifier, FrameError, UsageError, prototypes
-from bpre.runtime.method import METHODS
+from bpre.runtime import BpreError, Classifier, FrameError, UsageError
+from bpre.runtime.learning.method import METHODS
+from bpre.runtime.model import prototypes
 
 NAMES = ["cat", "rocket", "coffee"]
 

@@ -12,12 +12,12 @@ from bundle_edits import edit_graphs, edit_weights
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bpre.runtime import device, encoders
-from bpre.runtime.bundle import Bundle
-from bpre.runtime.device import CPU
-from bpre.runtime.encoders import ImageEncoder, encode_tokens
+from bpre.runtime.backends.cpu import CPU
 from bpre.runtime.errors import BpreError, UsageError
-from bpre.runtime.probes import cosines
+from bpre.runtime.model import encoders
+from bpre.runtime.model.bundle import Bundle
+from bpre.runtime.model.encoders import ImageEncoder, encode_tokens
+from bpre.runtime.model.probes import cosines
 from bpre.runtime.storage import cache_path
 
 
@@ -38,7 +38,7 @@ def bundle(tiny_bundle, tmp_path, monkeypatch):
 @pytest.fixture
 def probed(monkeypatch):
     kinds, probe = [], encoders.probe
-    monkeypatch.setattr(encoders, "probe", lambda *given: kinds.append(given[2]) or probe(*given))
+    monkeypatch.setattr(encoders, "probe", lambda *given: kinds.append(given[0].variant.kind) or probe(*given))
     return kinds
 
 
@@ -78,7 +78,7 @@ def test_a_verdict_holds_for_one_processor_only(bundle, probed, monkeypatch):
     for verdict in cache_path("verdicts").parent.iterdir():
         verdict.write_bytes(b"")
     ImageEncoder(bundle, CPU)
-    monkeypatch.setattr(device, "_processor", lambda: ("aarch64", "asimd"))
+    monkeypatch.setattr("bpre.runtime.backends.cpu._processor", lambda: ("aarch64", "asimd"))
     ImageEncoder(bundle, CPU)
     assert len(probed) == 3
 
@@ -100,7 +100,7 @@ def test_prompts_come_back_in_order_however_they_are_batched(tiny_bundle, picks)
     bundle = Bundle.open(tiny_bundle)
     probes = {name: np.asarray(value) for name, value in bundle.probes().items()}
     picks = [pick % len(probes["ends"]) for pick in picks]
-    found = encode_tokens(bundle, CPU, [probes["tokens"][at, : probes["ends"][at] + 1].tolist() for at in picks])
+    found = encode_tokens(bundle, [CPU], [probes["tokens"][at, : probes["ends"][at] + 1].tolist() for at in picks])
     assert min(cosines(found, probes["text_embeddings"][picks])) > 0.999
 
 
@@ -109,11 +109,12 @@ def test_prompts_come_back_in_order_however_they_are_batched(tiny_bundle, picks)
 def test_the_text_encoder_gives_its_memory_back(vit_bundle):
     script = """
 import re, sys
-from bpre.runtime import bundle, device, encoders
+from bpre.runtime.backends.choose import choose_backend
+from bpre.runtime.model import bundle, encoders
 megabytes = lambda name: int(re.search(name + r":\\s+(\\d+)", open("/proc/self/status").read())[1]) // 1024
-cpu = device.choose_device("cpu")
+cpu = choose_backend("cpu")
 before = megabytes("VmRSS")
-encoders.encode_tokens(bundle.Bundle.open(sys.argv[1]), cpu, [[49406, 320, 49407]] * 20)
+encoders.encode_tokens(bundle.Bundle.open(sys.argv[1]), [cpu], [[49406, 320, 49407]] * 20)
 print(megabytes("VmHWM") - before, megabytes("VmRSS") - before)
 """
     peak, left = map(int, subprocess.check_output([sys.executable, "-c", script, vit_bundle]).split())

@@ -12,14 +12,15 @@ import tensorrt_double as double
 from bundle_edits import edit_weights
 
 from bpre.export.engines import build_engines
-from bpre.runtime.bundle import Bundle
+from bpre.runtime.backends.choose import choose_backend
+from bpre.runtime.backends.cpu import CPU
+from bpre.runtime.backends.tensorrt import TENSORRT
 from bpre.runtime.classifier import Classifier
-from bpre.runtime.device import CPU, choose_device
-from bpre.runtime.encoders import ImageEncoder, device_for, encode_tokens
-from bpre.runtime.engine import TENSORRT
 from bpre.runtime.errors import BpreError
-from bpre.runtime.method import METHODS
-from bpre.runtime.probes import cosines
+from bpre.runtime.learning.method import METHODS
+from bpre.runtime.model.bundle import Bundle
+from bpre.runtime.model.encoders import ImageEncoder, backends_for, encode_tokens
+from bpre.runtime.model.probes import cosines
 from bpre.runtime.storage import cache_path
 
 pytest_plugins = ["gpu_double"]
@@ -78,8 +79,8 @@ def test_any_number_of_views_goes_through_the_profile_that_suits_it(bundle, batc
 def test_prompts_are_padded_to_whole_batches_and_come_back_in_order(bundle, device):
     build_engines(bundle)
     prompts = [[49406, *range(300 + row, 301 + row + row % 9), 49407] for row in range(35)]
-    found = encode_tokens(bundle, choose_device(device), prompts)
-    assert min(cosines(found, encode_tokens(bundle, CPU, prompts))) > 0.999
+    found = encode_tokens(bundle, [choose_backend(device)], prompts)
+    assert min(cosines(found, encode_tokens(bundle, [CPU], prompts))) > 0.999
 
 
 def test_engines_are_built_once_with_progress_and_a_timing_cache(bundle):
@@ -148,14 +149,14 @@ def test_a_stale_or_foreign_engine_is_refused_and_then_rebuilt(bundle, gpu_doubl
 
 
 def test_with_no_engine_auto_takes_cuda_and_says_why(bundle, caplog):
-    assert ImageEncoder(bundle, choose_device("auto")).device.name == "cuda"
+    assert ImageEncoder(bundle, *backends_for(bundle)).backend.name == "cuda"
     assert re.search("runs in fp16 on cuda.*no engine.*bpre build", caplog.text)
     with pytest.raises(BpreError, match="no engine"):
-        ImageEncoder(bundle, choose_device("tensorrt"))
+        ImageEncoder(bundle, choose_backend("tensorrt"))
 
 
 def test_auto_takes_the_cpu_for_a_precision_that_no_gpu_runs(bundle, caplog):
-    chosen = [device_for(bundle, *asked).name for asked in [("auto", "fp16"), ("cuda", "int8"), ("auto", "int8")]]
+    chosen = [backends_for(bundle, *asked)[0].name for asked in [("auto", "fp16"), ("cuda", "int8"), ("auto", "int8")]]
     assert chosen == ["tensorrt", "cuda", "cpu"]
     assert "cpu after all, as the bundle has no int8 for a GPU" in caplog.text
 
@@ -165,13 +166,13 @@ def test_cuda_needs_no_tensorrt(bundle, use_tensorrt, caplog, photos):
     assert Classifier(bundle.folder, CLASSES, method="bpre").classify(photos[0]).label in CLASSES
     assert "Device: cuda (not tensorrt: TensorRT is not installed)" in caplog.text
     with pytest.raises(BpreError, match="tensorrt is not live: TensorRT is not installed"):
-        choose_device("tensorrt")
+        choose_backend("tensorrt")
 
 
 def test_an_old_tensorrt_is_named(bundle, monkeypatch):
     monkeypatch.setattr(double, "__version__", "8.6.2")
     with pytest.raises(BpreError, match=r"TensorRT 8\.6\.2 is too old"):
-        choose_device("tensorrt")
+        choose_backend("tensorrt")
 
 
 def test_an_engine_that_fails_in_a_stream_is_an_error_and_not_a_stale_answer(bundle, photos):

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 
 from bpre.export.engines import build_engines
-from bpre.runtime.adapter import Adapter
-from bpre.runtime.bundle import Bundle
+from bpre.runtime.backends.choose import BACKENDS
+from bpre.runtime.backends.cpu import CPU
 from bpre.runtime.classifier import Classifier
-from bpre.runtime.device import CPU, Device, obstacle
-from bpre.runtime.encoders import ImageEncoder, encode_tokens
-from bpre.runtime.method import METHODS
-from bpre.runtime.probes import cosines
+from bpre.runtime.learning.adapter import Adapter
+from bpre.runtime.learning.method import METHODS
+from bpre.runtime.model.bundle import Bundle
+from bpre.runtime.model.encoders import ImageEncoder, encode_tokens
+from bpre.runtime.model.probes import cosines
 
 pytestmark = pytest.mark.gpu
 
@@ -22,9 +23,9 @@ CLASSES = ["cat", "cup of coffee", "rocket", "astronaut", "brick wall", "grass"]
 
 
 def live(name):
-    if reason := obstacle(name):
+    if reason := BACKENDS[name].obstacle():
         pytest.skip(f"{name} is not live: {reason}")
-    return Device(name)
+    return BACKENDS[name]
 
 
 @pytest.fixture(params=["cuda", "tensorrt"])
@@ -53,7 +54,7 @@ def test_the_encoders_agree_with_the_cpu(gpu, bundle, photos, batch):
         encoder.run()
         assert min(cosines(encoder.embeddings.read(), expected[rows])) > 0.998
     prompts = [[49406, *range(320, 322 + row % 7), 49407] for row in range(40)]
-    assert min(cosines(encode_tokens(bundle, gpu, prompts), encode_tokens(bundle, CPU, prompts))) > 0.998
+    assert min(cosines(encode_tokens(bundle, [gpu], prompts), encode_tokens(bundle, [CPU], prompts))) > 0.998
 
 
 @pytest.mark.parametrize("views", [1, 8])

@@ -13,7 +13,8 @@ from media import distance, photo, view
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from bpre.runtime.errors import FrameError, UsageError
-from bpre.runtime.images import PADDING, UPRIGHT, Framing, read_image
+from bpre.runtime.imaging.framing import GREY, Framing
+from bpre.runtime.imaging.pictures import UPRIGHT, decode_image, read_image
 
 pytestmark = pytest.mark.filterwarnings("ignore:Corrupt EXIF")
 UNDO = {**UPRIGHT, 6: UPRIGHT[8], 8: UPRIGHT[6]}
@@ -81,7 +82,7 @@ def test_exif_turns_the_image_once(clean, kind, orientation):
 @pytest.mark.parametrize("framing", [Framing(), Framing((0.1, 0.2, 0.7, 0.6), "pad")])
 def test_a_reduced_jpeg_lies_on_the_full_decodes_grid(clean, orientation, framing):
     data = turned(clean.resize((2001, 1401), Image.Resampling.NEAREST), orientation, "JPEG")
-    assert read_image(data, 96, framing).info["whole"] == (2001, 1401)
+    assert decode_image(data, 96, [framing]).frame_size == (2001, 1401)
     assert distance(view(data, 96, framing), view(Image.open(io.BytesIO(data)), 96, framing)) < 0.7
 
 
@@ -186,7 +187,7 @@ def test_arrays(clean):
 def test_framing(clean):
     assert view(clean, 120, Framing((0.5, 0, 0.375, 0.5))).tobytes() == clean.crop((160, 0, 280, 120)).tobytes()
     assert view(clean, 120, Framing((160, 0, 120, 120))).tobytes() == clean.crop((160, 0, 280, 120)).tobytes()
-    assert view(clean, 80, Framing(fit="pad")).tobytes() == ImageOps.pad(clean, (80, 80), color=PADDING).tobytes()
+    assert view(clean, 80, Framing(fit="pad")).tobytes() == ImageOps.pad(clean, (80, 80), color=GREY).tobytes()
     assert view(clean, 80, Framing(fit="stretch")).tobytes() == clean.resize((80, 80)).tobytes()
     with pytest.raises(FrameError, match="320x240"):
         view(clean, 80, Framing((300, 0, 100, 100)))
@@ -209,7 +210,9 @@ def test_huge_and_sliver_images_under_a_memory_cap(tmp_path):
     script = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_AS, (300 << 20, 300 << 20))
-from bpre.runtime.images import FrameError, fit_image, read_image
+from bpre.runtime.imaging.pictures import decode_image, FrameError
+from bpre.runtime.imaging.framing import fit_image
+from bpre.runtime.imaging.pictures import decode_image, read_image
 for path in sys.argv[1:]:
     try:
         print(fit_image(read_image(path, 224), 224).size)

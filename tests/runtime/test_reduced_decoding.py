@@ -8,7 +8,7 @@ from media import write_video
 from PIL import Image, ImageOps
 
 from bpre.runtime.classifier import Classifier
-from bpre.runtime.images import MotionJpeg
+from bpre.runtime.imaging.pictures import MotionJpeg
 from bpre.runtime.sources.video import video_file
 
 pytestmark = pytest.mark.weights

@@ -12,11 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from bpre.runtime import session
-from bpre.runtime.device import CPU, choose_device
+from bpre.runtime.backends.choose import choose_backend
+from bpre.runtime.backends.cpu import CPU
+from bpre.runtime.backends.tensor import DTYPES
+from bpre.runtime.cores import usable_cores
 from bpre.runtime.errors import BpreError, UsageError
-from bpre.runtime.session import Session
-from bpre.runtime.tensor import DTYPES, Tensor
 
 ADD = onnx.parser.parse_model(
     '<ir_version: 10, opset_import: ["": 18]> g (float[n] a, float b) => (float[n] c) { c = Add(a, b) }'
@@ -24,7 +24,7 @@ ADD = onnx.parser.parse_model(
 
 
 def tensors():
-    return {name: Tensor(shape, "float32", CPU) for name, shape in {"a": (2,), "b": (), "c": (2,)}.items()}
+    return {name: CPU.tensor(shape, "float32") for name, shape in {"a": (2,), "b": (), "c": (2,)}.items()}
 
 
 def python(script, **options):
@@ -33,7 +33,7 @@ def python(script, **options):
 
 @given(arrays(st.sampled_from(list(DTYPES)), array_shapes(min_dims=0)))
 def test_a_tensor_starts_as_zeros_and_gives_back_what_it_took(values):
-    first, second = (Tensor(values.shape, values.dtype.name, CPU) for _ in range(2))
+    first, second = (CPU.tensor(values.shape, values.dtype.name) for _ in range(2))
     zeros = first.read()
     first.write(np.array(values, order="F"))
     second.copy_from(first)
@@ -42,15 +42,15 @@ def test_a_tensor_starts_as_zeros_and_gives_back_what_it_took(values):
 
 
 def test_a_tensor_refuses_what_does_not_fit():
-    tensor = Tensor((2,), "float32", CPU)
+    tensor = CPU.tensor((2,), "float32")
     with pytest.raises(ValueError, match="takes 8 bytes, not 16"):
         tensor.write(np.zeros(2))
     with pytest.raises(ValueError, match="same shape"):
-        tensor.copy_from(Tensor((2,), "int32", CPU))
+        tensor.copy_from(CPU.tensor((2,), "int32"))
 
 
 def test_each_binding_follows_its_own_tensors():
-    graph, one, two = Session(ADD, CPU, {"n": 2}), tensors(), tensors()
+    graph, one, two = CPU.open_graph(ADD, {"n": 2}), tensors(), tensors()
     runs = graph.bind(one), graph.bind(two)
     for value in (1, 5):
         one["a"].write(array("f", [value, 2]))
@@ -63,29 +63,29 @@ def test_each_binding_follows_its_own_tensors():
 def test_an_output_may_not_be_an_input():
     held = tensors()
     with pytest.raises(ValueError, match="output c shares"):
-        Session(ADD, CPU).bind({**held, "c": held["a"]})
+        CPU.open_graph(ADD).bind({**held, "c": held["a"]})
 
 
 def test_failures_of_onnxruntime_are_ours_and_print_nothing(capfd):
     with pytest.raises(BpreError, match="cannot load"):
-        Session(b"not a graph", CPU)
+        CPU.open_graph(b"not a graph")
     with pytest.raises(BpreError, match="cannot run"):
-        Session(ADD, CPU, {"n": 3}).bind(tensors())()
+        CPU.open_graph(ADD, {"n": 3}).bind(tensors())()
     assert capfd.readouterr() == ("", "")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("cores", [1, 2])
 def test_a_session_takes_one_thread_for_each_core_that_it_may_use(cores):
-    if session.usable_cores() < cores:
+    if usable_cores() < cores:
         pytest.skip(f"needs {cores} cores")
     script = f"""
 import os
 os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[:cores]})
-from bpre.runtime import device, session
-first = session.Session({ADD!r}, device.CPU)
+from bpre.runtime.backends.cpu import CPU
+first = CPU.open_graph({ADD!r})
 before = set(os.listdir("/proc/self/task"))
-second = session.Session({ADD!r}, device.CPU)
+second = CPU.open_graph({ADD!r})
 workers = set(os.listdir("/proc/self/task")) - before
 print(1 + len(workers), all(os.sched_getaffinity(int(task)) == os.sched_getaffinity(0) for task in workers))
 """
@@ -95,18 +95,18 @@ print(1 + len(workers), all(os.sched_getaffinity(int(task)) == os.sched_getaffin
 @pytest.mark.parametrize(("quota", "cores"), [("max 100000", 8), ("150000 100000", 2), ("20000 100000", 1)])
 def test_the_quota_of_a_container_limits_the_cores(monkeypatch, tmp_path, quota, cores):
     (tmp_path / "cpu.max").write_text(quota + "\n")
-    monkeypatch.setattr(session, "CPU_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr("bpre.runtime.cores.CPU_QUOTA", tmp_path / "cpu.max")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
-    assert session.usable_cores() == cores
+    assert usable_cores() == cores
 
 
 def test_a_device_that_is_not_live_is_an_error():
-    script = "from bpre.runtime.device import choose_device as c; print(c().name, flush=True); c('cuda')"
+    script = "from bpre.runtime.backends.choose import choose_backend as c; print(c().name, flush=True); c('cuda')"
     done = python(script, env={**os.environ, "CUDA_VISIBLE_DEVICES": ""})
     assert done.stdout == "cpu\n"
     assert "The device cuda is not live: " in done.stderr
     with pytest.raises(UsageError, match="no device 'gpu'"):
-        choose_device("gpu")
+        choose_backend("gpu")
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_a_device_that_is_not_live_is_an_error():
 )
 def test_without_a_working_onnxruntime_the_message_names_the_fix(module, message):
     script = f"import sys, types; sys.modules['onnxruntime'] = {module}; "
-    script += "from bpre.runtime.device import choose_device; choose_device()"
+    script += "from bpre.runtime.backends.choose import choose_backend; choose_backend()"
     assert message in python(script).stderr.splitlines()[-1]
 
 
@@ -130,8 +130,8 @@ os.environ.pop("ORT_DISABLE_TELEMETRY", None)
 seen = []
 sys.addaudithook(lambda event, given: event == "import" and "onnxruntime" in given[0] and seen.append(dict(os.environ)))
 import bpre.runtime.classifier
-from bpre.runtime.device import choose_device
-choose_device("cpu")
+from bpre.runtime.backends.choose import choose_backend
+choose_backend("cpu")
 print(seen[0]["ORT_DISABLE_TELEMETRY"])
 """
     assert python(script).stdout == "1\n"

@@ -15,8 +15,8 @@ from servers import TOKEN, FakeCamera, jpeg, wait_for
 
 from bpre.runtime.classifier import Classifier
 from bpre.runtime.errors import BpreError
-from bpre.runtime.images import Framing
-from bpre.runtime.scene import LONGEST_STILL, Events, Stillness, view_of
+from bpre.runtime.imaging.framing import Framing
+from bpre.runtime.pipeline.changes import LONGEST_STILL, Events, Stillness, view_of
 from bpre.runtime.sources.base import Reading
 from bpre.runtime.stream import Routine, Stream
 

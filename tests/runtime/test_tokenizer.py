@@ -4,9 +4,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from bpre.runtime.bundle import Bundle
 from bpre.runtime.errors import UsageError
-from bpre.runtime.tokenizer import Tokenizer
+from bpre.runtime.model.bundle import Bundle
+from bpre.runtime.model.tokenizer import Tokenizer
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from media import distance, photo, view, write_video
 from PIL import Image
 
 from bpre.runtime.errors import FrameError
-from bpre.runtime.images import Framing
+from bpre.runtime.imaging.framing import Framing
 from bpre.runtime.sources.base import Reading
 from bpre.runtime.sources.choose import choose_sources
 

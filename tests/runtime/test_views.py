@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from bpre.runtime.device import CPU
-from bpre.runtime.images import fit_image
-from bpre.runtime.tensor import Tensor
-from bpre.runtime.views import pack, view_cutter
+from bpre.runtime.backends.cpu import CPU
+from bpre.runtime.imaging.framing import fit_image
+from bpre.runtime.imaging.views import pack
+from bpre.runtime.model.views import view_cutter
 
 SIZE, VIEWS = 32, 6
 
@@ -17,9 +17,9 @@ SIZE, VIEWS = 32, 6
 @given(width=st.integers(1, 900), height=st.integers(1, 900), seed=st.integers(0, 9))
 def test_the_graph_cuts_what_pillow_would(photos, width, height, seed):
     image = Image.open(photos[0]).convert("RGB").resize((width, height))
-    plain, pixels = fit_image(image, SIZE), Tensor((VIEWS, SIZE, SIZE, 3), "uint8", CPU)
+    plain, pixels = fit_image(image, SIZE), CPU.tensor((VIEWS, SIZE, SIZE, 3), "uint8")
     packet = pack(image, plain, VIEWS, seed)
-    view_cutter(pixels)(packet)
+    view_cutter(CPU, pixels)(packet)
     found, canvas = np.array(pixels.read(), int), Image.frombytes("RGB", (2 * SIZE, 3 * SIZE), packet)
     assert (found[0] == np.array(plain)).all()
     for view in range(1, VIEWS):

@@ -9,9 +9,9 @@ import pytest
 from evaluating import clusters, measured, printed, save
 
 from bpre.cli.evaluation.orders import ORDERS, unit
-from bpre.runtime.adapter import Adapter
 from bpre.runtime.errors import BpreError, UsageError
-from bpre.runtime.method import DEFAULT_METHOD, METHODS
+from bpre.runtime.learning.adapter import Adapter
+from bpre.runtime.learning.method import DEFAULT_METHOD, METHODS
 
 
 @pytest.fixture

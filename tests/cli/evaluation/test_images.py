@@ -13,7 +13,7 @@ from bpre.cli.evaluation.presets import PRESETS
 from bpre.cli.evaluation.trials import plan_trials
 from bpre.runtime.classifier import Classifier
 from bpre.runtime.errors import BpreError, UsageError
-from bpre.runtime.images import Framing
+from bpre.runtime.imaging.framing import Framing
 
 
 @pytest.fixture

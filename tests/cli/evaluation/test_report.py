@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from evaluating import clusters, measured, paint, paint_folders, save
 
-from bpre.runtime.method import DEFAULT_METHOD
+from bpre.runtime.learning.method import DEFAULT_METHOD
 
 pytest.importorskip("bpre.cli.evaluation.report", reason="needs the report extra", exc_type=ImportError)
 

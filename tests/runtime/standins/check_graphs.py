@@ -6,13 +6,13 @@ import onnx
 import onnx.parser
 import pytest
 
-from bpre.runtime.bundle import Bundle
-from bpre.runtime.encoders import open_graph
-from bpre.runtime.engine import TEXT_BATCH
+from bpre.runtime.backends.base import TEXT_BATCH
+from bpre.runtime.backends.cuda import CUDA
 from bpre.runtime.errors import BpreError
-from bpre.runtime.method import GRAPHS, METHODS, Method
-from bpre.runtime.session import Session
-from bpre.runtime.tensor import Tensor
+from bpre.runtime.graphs import GRAPHS
+from bpre.runtime.learning.method import METHODS, Method
+from bpre.runtime.model.bundle import Bundle
+from bpre.runtime.model.encoders import open_encoder
 
 SHIPPED = sorted(path.name for path in GRAPHS.glob("*.*.onnx"))
 BUNDLES = ["tiny_bundle", *(pytest.param(name, marks=pytest.mark.weights) for name in ("vit_bundle", "rn50_bundle"))]
@@ -23,10 +23,10 @@ def host_work_in_capture(session, calls):
     for value in session._session.get_inputs() + session._session.get_outputs():
         dtype = value.type.removeprefix("tensor(").rstrip(")")
         if dtype == "float16":  # between the layers of an encoder; only its size matters
-            tensors[value.name] = tensor = Tensor(tuple(value.shape), "float32", session.device)
+            tensors[value.name] = tensor = CUDA.tensor(tuple(value.shape), "float32")
             tensor.value = type(tensor.value).ortvalue_from_shape_and_type(value.shape, 10, "cuda", 0)
         else:
-            tensors[value.name] = Tensor(tuple(value.shape), dtype.replace("float", "float32"), session.device)
+            tensors[value.name] = CUDA.tensor(tuple(value.shape), dtype.replace("float", "float32"))
     run = session.bind(tensors)
     calls()
     run()
@@ -46,14 +46,14 @@ def test_every_method_is_here():
 def test_method_graphs(gpu, calls, file, classes, views, least):
     method = Method(file.partition(".")[0])
     sizes = {name: int(method.settings[name]["low" if least else "default"]) for name in method.sizes}
-    session = Session(GRAPHS / file, gpu, {"classes": classes, "width": 512, "views": views, **sizes}, replay=True)
+    session = gpu.open_graph(GRAPHS / file, {"classes": classes, "width": 512, "views": views, **sizes}, replay=True)
     host_work = host_work_in_capture(session, calls)
     assert host_work == [] or ".start." in file  # which runs once, unrecorded, and may upload a constant
 
 
 @pytest.mark.parametrize("views", [2, 64])
 def test_the_graph_that_cuts_views(gpu, calls, views):
-    session = Session(GRAPHS / "views.onnx", gpu, {"rows": 6 * 224 + views, "size": 224}, replay=True)
+    session = gpu.open_graph(GRAPHS / "views.onnx", {"rows": 6 * 224 + views, "size": 224}, replay=True)
     assert host_work_in_capture(session, calls) == []
 
 
@@ -64,10 +64,10 @@ def test_encoders(gpu, calls, request, name, tmp_path):
     assert {variant.kind for variant in variants} == {"image", "text"}
     for variant in variants:
         for batch in [1, 4] if variant.kind == "image" else [TEXT_BATCH]:
-            session = open_graph(bundle, variant, gpu, batch)  # refuses a graph that leaves any node on the CPU
+            session = open_encoder(bundle, variant, gpu, batch).graph  # refuses a graph that leaves any node on the CPU
             if variant.kind == "image":  # the text encoder is not recorded
                 if stripped := without_convolutions(bundle, variant, tmp_path):
-                    session = Session(stripped, gpu, {"batch": batch}, replay=True)
+                    session = gpu.open_graph(stripped, {"batch": batch}, replay=True)
                 assert host_work_in_capture(session, calls) == [], variant.file
 
 
@@ -94,9 +94,9 @@ def small(text):
 
 def test_a_node_that_cuda_lacks_is_noticed(gpu):
     with pytest.raises(BpreError, match="cannot load"):
-        Session(small("(float[2,3] x) => (float[2,3] y) { y = Hardmax(x) }"), gpu)
+        gpu.open_graph(small("(float[2,3] x) => (float[2,3] y) { y = Hardmax(x) }"))
 
 
 def test_a_host_copy_in_a_capture_is_noticed(gpu, calls):
     graph = small("(float[5,4] x) => (float[2,4] y, float[3,4] z) <int64[2] s = {2, 3}> { y, z = Split(x, s) }")
-    assert host_work_in_capture(Session(graph, gpu, replay=True), calls) != []
+    assert host_work_in_capture(gpu.open_graph(graph, replay=True), calls) != []

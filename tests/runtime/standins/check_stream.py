@@ -8,14 +8,14 @@ import tensorrt_double
 from bundle_edits import edit_graphs
 
 from bpre.export.engines import build_engines
-from bpre.runtime import adapter, cuda
+from bpre.runtime.backends import cuda_runtime
+from bpre.runtime.backends.cpu import CPU
+from bpre.runtime.backends.session import Session
 from bpre.runtime.classifier import Classifier
-from bpre.runtime.device import CPU
-from bpre.runtime.encoders import encode_tokens
 from bpre.runtime.errors import BpreError
-from bpre.runtime.method import METHODS
-from bpre.runtime.session import Session
-from bpre.runtime.tensor import Tensor
+from bpre.runtime.learning import adapter
+from bpre.runtime.learning.method import METHODS
+from bpre.runtime.model.encoders import encode_tokens
 
 pytest_plugins = ["gpu_double"]
 
@@ -42,8 +42,8 @@ def any_embedding_will_do(monkeypatch):
 @pytest.fixture
 def downloads(monkeypatch):
     """The size of each, which the stand-ins do not note."""
-    sizes, download = [], cuda.Runtime.download
-    monkeypatch.setattr(cuda.Runtime, "download", lambda *given: sizes.append(given[2]) or download(*given))
+    sizes, download = [], cuda_runtime.CudaRuntime.download
+    monkeypatch.setattr(cuda_runtime.CudaRuntime, "download", lambda *given: sizes.append(given[2]) or download(*given))
     return sizes
 
 
@@ -87,10 +87,10 @@ def test_an_engine_writes_the_input_of_the_step_and_is_waited_for(
 ):
     class AtOnce(list):
         def append(self, work):
-            cuda.runtime()._library.nullcuda_note(b"ENGINE")
+            cuda_runtime.runtime()._library.nullcuda_note(b"ENGINE")
             work()
 
-    monkeypatch.setitem(tensorrt_double.streams, cuda.runtime().stream, AtOnce())
+    monkeypatch.setitem(tensorrt_double.streams, cuda_runtime.runtime().stream, AtOnce())
     use_tensorrt(tensorrt_double)
     build_engines(model)
     classifier = Classifier(model.folder, CLASSES, method="bpre", device="tensorrt")
@@ -116,8 +116,8 @@ def test_warm_up_writes_nothing_that_it_reads(model, photos, calls, method, monk
 
 
 def test_an_input_that_is_bound_once_follows_its_tensor(gpu):
-    tensors = {name: Tensor((3,), "uint8", gpu) for name in "xy"}
-    run = Session(COPY, gpu).bind(tensors)
+    tensors = {name: gpu.tensor((3,), "uint8") for name in "xy"}
+    run = gpu.open_graph(COPY).bind(tensors)
     for data in (b"one", b"two"):
         tensors["x"].write(data)
         run()
@@ -126,7 +126,7 @@ def test_an_input_that_is_bound_once_follows_its_tensor(gpu):
 
 def test_an_input_on_the_host_is_refused_as_it_would_go_stale(gpu):
     with pytest.raises(ValueError, match="x is on cpu"):
-        Session(COPY, gpu).bind({"x": Tensor((3,), "uint8", CPU), "y": Tensor((3,), "uint8", gpu)})
+        gpu.open_graph(COPY).bind({"x": CPU.tensor((3,), "uint8"), "y": gpu.tensor((3,), "uint8")})
 
 
 def test_a_checkpoint_crosses_to_the_gpu_and_back_unchanged(model, photos, tmp_path):
@@ -140,7 +140,7 @@ def test_a_checkpoint_crosses_to_the_gpu_and_back_unchanged(model, photos, tmp_p
 
 
 def test_the_text_encoder_runs(model, gpu):
-    assert encode_tokens(model, gpu, [[49406, 320, 49407]] * 33).shape == (33, model.width)
+    assert encode_tokens(model, [gpu], [[49406, 320, 49407]] * 33).shape == (33, model.width)
 
 
 def test_a_gpu_that_computes_nonsense_is_never_used(tiny_bundle, model):
@@ -150,6 +150,8 @@ def test_a_gpu_that_computes_nonsense_is_never_used(tiny_bundle, model):
 
 @pytest.mark.parametrize("missing", ["libcudnn.so.9", "libcurand.so.10"])
 def test_a_missing_library_is_named(monkeypatch, missing):
-    monkeypatch.setattr(cuda, "loads", lambda library, loads=cuda.loads: library != missing and loads(library))
+    monkeypatch.setattr(
+        cuda_runtime, "loads", lambda library, loads=cuda_runtime.loads: library != missing and loads(library)
+    )
     with pytest.raises(BpreError, match=f"cannot load {missing}$"):
-        cuda.runtime.__wrapped__()
+        cuda_runtime.runtime.__wrapped__()

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import safetensors
 
-from bpre.runtime.adapter import Adapter, is_finite
+from bpre.runtime.backends.tensor import DTYPES
 from bpre.runtime.classes import class_key
 from bpre.runtime.errors import BpreError
-from bpre.runtime.method import Method, Slot
+from bpre.runtime.learning.adapter import Adapter, is_finite
+from bpre.runtime.learning.method import Method, Slot
 from bpre.runtime.storage import write_atomically
-from bpre.runtime.tensor import DTYPES
 
 log = logging.getLogger(__name__)
 

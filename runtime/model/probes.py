@@ -4,7 +4,7 @@ import math
 import operator
 from typing import Any, NamedTuple
 
-from bpre.runtime.bundle import Variant
+from bpre.runtime.model.bundle import Variant
 
 
 def cosines(a: Any, b: Any) -> list[float]:

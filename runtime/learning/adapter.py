@@ -6,12 +6,13 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from bpre.runtime.backends.base import Backend
+from bpre.runtime.backends.cpu import CPU
+from bpre.runtime.backends.session import Session
+from bpre.runtime.backends.tensor import Tensor
 from bpre.runtime.classes import check_class_count
-from bpre.runtime.device import CPU, Device
 from bpre.runtime.errors import FrameError, UsageError
-from bpre.runtime.method import DEFAULT_METHOD, Method
-from bpre.runtime.session import Session
-from bpre.runtime.tensor import Tensor
+from bpre.runtime.learning.method import DEFAULT_METHOD, Method
 
 SETTING, NEXT = "setting_", "next_"  # prefixes of a setting's input and a state tensor's output
 THREADED_FROM = 300  # classes; a smaller step is over before other threads have woken
@@ -36,10 +37,10 @@ class Adapter:
         method: str = DEFAULT_METHOD,
         settings: Mapping[str, float] | None = None,
         views: int = 1,
-        device: Device | None = None,
+        backend: Backend = CPU,
         embeddings: Tensor | None = None,
     ) -> None:
-        self.method, self.device = Method(method), device or CPU
+        self.method, self.backend = Method(method), backend
         self.settings = self.method.resolve(settings)
         classes, width = memoryview(text).shape or ()
         check_class_count(classes)
@@ -117,7 +118,7 @@ class Adapter:
 
     def _session(self, role: str, replay: bool = False) -> Session:
         threads = 1 if self._sizes["classes"] < THREADED_FROM else None
-        return Session(self.method.graph(role), self.device, self._sizes, replay=replay, threads=threads)
+        return self.backend.open_graph(self.method.graph(role), self._sizes, replay=replay, threads=threads)
 
     def _run_once(self, session: Session, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The state tensors that the graph writes, apart from the state itself."""
@@ -131,13 +132,13 @@ class Adapter:
 
     def _slot(self, name: str) -> Tensor:
         slot = self.method.slots[name]
-        return Tensor(slot.shape(self._sizes), slot.dtype, self.device)
+        return self.backend.tensor(slot.shape(self._sizes), slot.dtype)
 
     def _mask(self, classes: Collection[int]) -> array:
         return array("f", [index in classes for index in range(self._sizes["classes"])])
 
     def _floats(self, *shape: int) -> Tensor:
-        return Tensor(shape, "float32", self.device)
+        return self.backend.tensor(shape)
 
 
 def is_finite(floats: memoryview) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 import platformdirs
 import safetensors
 
-from bpre.runtime.errors import BpreError
+from bpre.runtime.errors import BpreError, DamagedBundleError
 from bpre.runtime.storage import cache_path, write_cache
 
 BACKBONES = ("vit-b16", "rn50", "vit-b32", "vit-l14")
@@ -111,9 +111,11 @@ class Bundle:
                 return
             found = hash_file(path)
         except OSError as error:
-            raise BpreError(f"Cannot read {path}: {error.strerror}. {fix}") from error
+            raise DamagedBundleError(f"Cannot read {path}: {error.strerror}. {fix}") from error
         if found != self.hashes[file]:
-            raise BpreError(f"{path} is damaged or belongs to another export: its hash is not the manifest's. {fix}")
+            raise DamagedBundleError(
+                f"{path} is damaged or belongs to another export: its hash is not the manifest's. {fix}"
+            )
         write_cache(mark, b"")
 
 

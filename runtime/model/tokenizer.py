@@ -7,8 +7,8 @@ from typing import Any
 import ftfy
 import tokenizers
 
-from bpre.runtime.bundle import TOKENIZER, Bundle
 from bpre.runtime.errors import UsageError
+from bpre.runtime.model.bundle import TOKENIZER, Bundle
 
 MAX_CHARACTERS = 4000  # far more than 77 tokens can hold; it spares a pasted book the cleaning
 

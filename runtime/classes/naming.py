@@ -1,4 +1,4 @@
-"""What to tell apart: class names, and the prompts or ready prototype that stand for each."""
+"""From names, templates and descriptions to checked classes and their prompts."""
 
 import difflib
 import hashlib
@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bpre.runtime.class_files import SUFFIXES, Entries, read_class_file, split_names
+from bpre.runtime.classes.files import SUFFIXES, Entries, read_class_file, split_names
 from bpre.runtime.errors import UsageError
 
 log = logging.getLogger(__name__)

@@ -1,19 +1,17 @@
-"""A TensorRT engine, run by TensorRT's own runtime on the device pointers of our tensors."""
+"""An NVIDIA GPU whose encoders are TensorRT engines, run by TensorRT's own runtime on our tensors' addresses."""
 
 import hashlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from bpre.runtime import cuda
-from bpre.runtime.bundle import Bundle, Variant
-from bpre.runtime.device import Device
+from bpre.runtime.backends import cuda_runtime
+from bpre.runtime.backends.base import TEXT_BATCH, EncoderFile, Graph
+from bpre.runtime.backends.cuda import CUDA, Cuda
+from bpre.runtime.backends.libraries import tensorrt, tensorrt_runtime
+from bpre.runtime.backends.tensor import Tensor
 from bpre.runtime.errors import BpreError
-from bpre.runtime.libraries import tensorrt_runtime
 from bpre.runtime.storage import cache_path, write_atomically
-from bpre.runtime.tensor import Tensor
 
-TENSORRT = Device("tensorrt")
-TEXT_BATCH = 32
 # The smallest and largest batch of each optimisation profile: one frame and a batch of views, or a batch of prompts.
 # An engine holds working memory for its largest batch, so more views than that go through in turns.
 PROFILES = {"image": ((1, 1), (1, 32)), "text": ((TEXT_BATCH, TEXT_BATCH),)}
@@ -22,11 +20,32 @@ RECIPE = 1  # raise it when a change to the builder makes older engines unfit
 SEAL = hashlib.sha256().digest_size
 
 
+class TensorRt(Cuda):
+    """Every graph but the encoders runs as it does on `cuda`."""
+
+    name = "tensorrt"
+    second_choice = CUDA
+    remedy = "bpre build"
+
+    def start(self) -> None:
+        super().start()
+        tensorrt_runtime()
+
+    def identity(self) -> tuple[str, ...]:
+        return (self.name, tensorrt().__version__, *cuda_runtime.runtime().gpu)
+
+    def open_encoder(self, file: EncoderFile, dims: Mapping[str, int], threads: int | None = None) -> Graph:
+        return Engine(EngineFile(file).read(), file.kind)
+
+
+TENSORRT = TensorRt()
+
+
 class EngineFile:
     """The cache's place for the engine of one graph and its weights, on this TensorRT and this model of GPU."""
 
-    def __init__(self, bundle: Bundle, variant: Variant) -> None:
-        key = (RECIPE, PROFILES[variant.kind], bundle.digest(variant.file), TENSORRT.identity())
+    def __init__(self, encoder: EncoderFile) -> None:
+        key = (RECIPE, PROFILES[encoder.kind], encoder.digest, TENSORRT.identity())
         self.path: Path = cache_path("engines", *key)
         self._refusal = self.path.with_suffix(".refused")
 
@@ -69,8 +88,6 @@ class EngineFile:
 class Engine:
     """Binds and runs as a `Session` does."""
 
-    device = TENSORRT
-
     def __init__(self, plan: memoryview, kind: str) -> None:
         self._inputs, self._profiles = INPUTS[kind], PROFILES[kind]
         self._engine = tensorrt_runtime().deserialize_cuda_engine(plan)
@@ -83,12 +100,12 @@ class Engine:
     def bind(self, tensors: Mapping[str, Tensor]) -> Callable[[], None]:
         """A call that runs the engine on these tensors, and returns when the embeddings are ready."""
         held = {name: tensors[name] for name in (*self._inputs, "embeddings")}
-        if not all(tensor.device.is_gpu for tensor in held.values()):
+        if not all(tensor.place == "cuda" for tensor in held.values()):
             raise ValueError("an engine reads and writes the GPU's memory only")
         batch = held["embeddings"].shape[0]
         profile = 0 if batch <= self._profiles[0][1] else len(self._profiles) - 1
         most = self._profiles[profile][1]
-        context, gpu = self._context, cuda.runtime()
+        context, gpu = self._context, cuda_runtime.runtime()
 
         def run() -> None:
             if self._context.active_optimization_profile != profile:  # through self, which keeps the engine alive

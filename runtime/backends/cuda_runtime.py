@@ -10,8 +10,8 @@ import functools
 import io
 from typing import Any
 
+from bpre.runtime.backends.libraries import FATAL, onnxruntime
 from bpre.runtime.errors import BpreError
-from bpre.runtime.libraries import FATAL, onnxruntime
 
 PROVIDER = "CUDAExecutionProvider"
 DRIVER = "libcuda.so.1"
@@ -27,8 +27,10 @@ SMALLEST_GRAPH = bytes.fromhex(
 )
 
 
-class Runtime:
-    """The first visible GPU, and one stream on it."""
+class CudaRuntime:
+    """The first visible GPU, its memory, and one stream on it."""
+
+    place = "cuda"
 
     def __init__(self, major: int) -> None:
         self._library = ctypes.CDLL(f"libcudart.so.{major}")
@@ -78,14 +80,14 @@ class Runtime:
 
 
 @functools.cache
-def runtime() -> Runtime:
+def runtime() -> CudaRuntime:
     """The live GPU, or an error that names what is missing. onnxruntime itself would fall back to the CPU."""
     if not (major := built_for()):
         raise BpreError(f"onnxruntime {onnxruntime().__version__} is a CPU-only build, not onnxruntime-gpu")
     if missing := missing_libraries(major):
         raise BpreError(f"onnxruntime's build for CUDA {major} cannot load {', '.join(missing)}")
     try:
-        live = Runtime(major)
+        live = CudaRuntime(major)
     except BpreError as error:
         if not (driver := driver_version()):
             raise BpreError(f"there is no NVIDIA driver ({DRIVER})") from error

@@ -4,14 +4,10 @@ import math
 import random
 import struct
 import zlib
-from collections.abc import Callable
 
 from PIL import Image
 
 from bpre.runtime.errors import UsageError
-from bpre.runtime.method import GRAPHS
-from bpre.runtime.session import Session
-from bpre.runtime.tensor import Tensor
 
 MAX_VIEWS = 128
 AREAS, ASPECTS = (0.08, 1.0), (3 / 4, 4 / 3)  # torchvision's RandomResizedCrop
@@ -22,20 +18,6 @@ Box = tuple[int, int, int, int]  # left, right, top, bottom
 def check_views(views: int) -> None:
     if not 1 <= views <= MAX_VIEWS:
         raise UsageError(f"The number of views must be from 1 to {MAX_VIEWS}, not {views}.")
-
-
-def view_cutter(pixels: Tensor) -> Callable[[bytes], None]:
-    """A call that fills an encoder's `pixels` (views, size, size, 3) from what `pack` made."""
-    views, size = pixels.shape[:2]
-    packet = Tensor((6 * size + views, size, 3), "uint8", pixels.device)
-    session = Session(GRAPHS / "views.onnx", pixels.device, {"rows": packet.shape[0], "size": size}, replay=True)
-    run = session.bind({"packet": packet, "pixels": pixels})
-
-    def cut(data: bytes) -> None:
-        packet.write(data)
-        run()
-
-    return cut
 
 
 def pack(image: Image.Image, plain: Image.Image, views: int, seed: int) -> bytes:

@@ -1,4 +1,4 @@
-"""From an image as users have it to the square of RGB pixels that CLIP sees."""
+"""Decoding an image, in any form that users have it, to upright RGB."""
 
 import functools
 import io
@@ -6,19 +6,20 @@ import math
 import os
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from bpre.runtime.errors import FrameError, UsageError
+from bpre.runtime.errors import FrameError
+from bpre.runtime.imaging.framing import WHOLE, Framing
 
 MAX_PIXELS = 210_000_000  # a little over the largest phone cameras
 EXACT_PIXELS = 2_500_000  # larger JPEGs are decoded at reduced size; the rest give open_clip's very pixels
-HEADROOM, FINE_HEADROOM = 1.5, 2.0  # a reduced decode leaves the bicubic filter at least this much to shrink
-FITS = ("crop", "pad", "stretch")
-PADDING = (123, 117, 104)  # CLIP's mean colour, which it sees as zero
+HEADROOM, MOTION_HEADROOM = 1.5, 2.0  # a reduced decode leaves the bicubic filter at least this much to shrink
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
 UPRIGHT = {  # by EXIF orientation; from 5 on, width and height trade places
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -31,82 +32,63 @@ UPRIGHT = {  # by EXIF orientation; from 5 on, width and height trade places
 }
 
 
-@dataclass(frozen=True)
-class Framing:
-    """The part of an upright frame that the model looks at, and how it is made square.
-
-    `region` is (x, y, width, height): fractions of the frame if none is above 1, else pixels.
-    `fit` is "crop" (CLIP's centre crop), "pad" or "stretch".
-    """
-
-    region: tuple[float, float, float, float] | None = None
-    fit: str = "crop"
-
-    def __post_init__(self) -> None:
-        if self.fit not in FITS:
-            raise UsageError(f"There is no fit called {self.fit!r}. Choose from {', '.join(FITS)}.")
-        if self.region is None:
-            return
-        if len(self.region) != 4 or not all(0 <= value < math.inf for value in self.region) or 0 in self.region[2:]:
-            raise UsageError(f"The region {self.region} must be x, y, width, height: none negative, and not empty.")
-        x, y, width, height = self.region
-        if max(self.region) <= 1 and max(x + width, y + height) > 1.001:
-            raise UsageError(f"The region {self.region} reaches past the frame. Give x, y, width, height, not corners.")
-        if max(self.region) > 1 and any(0 < value < 1 for value in self.region):
-            raise UsageError(f"The region {self.region} mixes fractions and pixels. Use one or the other.")
-
-    def box(self, width: int, height: int) -> tuple[int, int, int, int]:
-        """The region's left, top, right and bottom in a frame of this size."""
-        x, y, across, down = self.region or (0, 0, 1, 1)
-        if max(x, y, across, down) <= 1:
-            left, top = min(round(x * width), width - 1), min(round(y * height), height - 1)
-            right, bottom = min(round((x + across) * width), width), min(round((y + down) * height), height)
-            return left, top, max(right, left + 1), max(bottom, top + 1)
-        if x + across > width or y + down > height:
-            raise FrameError(
-                f"the region {x:g},{y:g},{across:g},{down:g} reaches past this {width}x{height} frame; "
-                "a region in fractions fits every size"
-            )
-        return int(x), int(y), int(x + across), int(y + down)
-
-    def scaled(self, width: float, height: float, size: int) -> tuple[int, int]:
-        """The size that a region of this shape is resized to, before it is cropped or padded."""
-        if self.fit == "stretch":
-            return size, size
-        side = min(width, height) if self.fit == "crop" else max(width, height)
-        return max(1, int(size * width / side)), max(1, int(size * height / side))
-
-
-WHOLE = Framing()
-
-
 class Picture(ABC):
-    """An image that has a cheaper way than Pillow's to crop and shrink itself, such as a frame of a video."""
+    """A decoded frame, from which any number of regions can be read."""
+
+    @property
+    @abstractmethod
+    def frame_size(self) -> tuple[int, int]:
+        """The width and height of the whole, upright frame."""
 
     @abstractmethod
     def read(self, size: int, framing: Framing) -> Image.Image:
-        """What `read_image` returns for it."""
+        """The region, in upright RGB. A large one may come back shrunk, to no less than a square of `size` needs."""
 
 
 @dataclass(frozen=True)
-class MotionJpeg(Picture):
+class FullPicture(Picture):
+    image: Image.Image  # upright RGB
+
+    @property
+    def frame_size(self) -> tuple[int, int]:
+        return self.image.size
+
+    def read(self, size: int, framing: Framing) -> Image.Image:
+        return self.image.crop(framing.box(*self.image.size)) if framing.region else self.image
+
+
+@dataclass(frozen=True)
+class ReducedPicture(Picture):
+    """A JPEG that was decoded at 1/2, 1/4 or 1/8. Regions land on the very grid that the full image would give them."""
+
+    image: Image.Image  # upright RGB
+    full_size: tuple[int, int]
+    scale: float  # full pixels to one of `image`
+    origin: tuple[float, float]  # where the frame begins in `image`, in full pixels
+
+    @property
+    def frame_size(self) -> tuple[int, int]:
+        return self.full_size
+
+    def read(self, size: int, framing: Framing) -> Image.Image:
+        (left, top, right, bottom), (x, y), scale = framing.box(*self.full_size), self.origin, self.scale
+        box = (left + x) / scale, (top + y) / scale, (right + x) / scale, (bottom + y) / scale
+        return self.image.resize(framing.scaled(right - left, bottom - top, size), Image.Resampling.BICUBIC, box)
+
+
+@dataclass(frozen=True)
+class MotionJpeg:
     """A camera's JPEG frame. Like other video, it is decoded as small as will do."""
 
     data: bytes
 
-    def read(self, size: int, framing: Framing) -> Image.Image:
-        return _read_file(self.data, size, framing, 0, FINE_HEADROOM)
-
 
 @dataclass(frozen=True)
-class RawFrame(Picture):
+class RawFrame:
     """Packed RGB."""
 
     data: bytes
     size: tuple[int, int]
-
-    def read(self, size: int, framing: Framing) -> Image.Image:
-        return _region(Image.frombytes("RGB", self.size, self.data), framing)
 
 
 class Pixels(Protocol):
@@ -116,7 +98,7 @@ class Pixels(Protocol):
     def shape(self) -> Any: ...
 
 
-ImageLike = str | os.PathLike[str] | bytes | bytearray | Image.Image | Picture | Pixels
+ImageLike = str | os.PathLike[str] | bytes | bytearray | Image.Image | Picture | MotionJpeg | RawFrame | Pixels
 
 
 def check_pixels(width: int, height: int) -> None:
@@ -124,21 +106,39 @@ def check_pixels(width: int, height: int) -> None:
         raise FrameError(f"the image is {width}x{height}; bpre reads from 1 to {MAX_PIXELS:,} pixels")
 
 
-def read_image(
-    image: ImageLike, size: int, framing: Framing = WHOLE, *, bgr: bool = False, fine: bool = False
-) -> Image.Image:
-    """The region of `image`, upright and in RGB. A large one may come back shrunk, to no less than `size` needs.
+def decode_image(
+    image: ImageLike, size: int, framings: Sequence[Framing], *, bgr: bool = False, headroom: float = HEADROOM
+) -> Picture:
+    """Decode once for all of `framings`, each of which is to become a square of `size`.
 
-    A shrunk image has the size of the whole upright frame in `info["whole"]`.
     `bgr` declares the channel order of a buffer. Files and Pillow images know their own.
-    `fine` reduces a large JPEG less, for a ResNet, which feels a change of texture more than a ViT does.
+    `headroom` is how many times larger than that square a region must stay when a large JPEG is decoded small.
     """
-    try:
+    with frame_errors():
         if isinstance(image, Picture):
-            return image.read(size, framing)
+            return image
+        if isinstance(image, RawFrame):
+            return FullPicture(Image.frombytes("RGB", image.size, image.data))
+        if isinstance(image, MotionJpeg):
+            return _decode_file(image.data, size, framings, 0, MOTION_HEADROOM)
         if isinstance(image, str | os.PathLike | bytes | bytearray):
-            return _read_file(image, size, framing, EXACT_PIXELS, FINE_HEADROOM if fine else HEADROOM)
-        return _region(_upright_rgb(image if isinstance(image, Image.Image) else _from_buffer(image, bgr)), framing)
+            return _decode_file(image, size, framings, EXACT_PIXELS, headroom)
+        return FullPicture(_upright_rgb(image if isinstance(image, Image.Image) else _from_buffer(image, bgr)))
+
+
+def read_image(
+    image: ImageLike, size: int, framing: Framing = WHOLE, *, bgr: bool = False, headroom: float = HEADROOM
+) -> Image.Image:
+    """One region of `image`, as `Picture.read` gives it."""
+    with frame_errors():
+        return decode_image(image, size, [framing], bgr=bgr, headroom=headroom).read(size, framing)
+
+
+@contextmanager
+def frame_errors() -> Iterator[None]:
+    """Whatever goes wrong with one image costs that image alone."""
+    try:
+        yield
     except FrameError:
         raise
     except Image.DecompressionBombError as error:
@@ -147,24 +147,6 @@ def read_image(
         raise FrameError("there is not enough memory to decode the image") from error
     except Exception as error:  # on damaged data, decoders raise nearly every type there is
         raise FrameError(getattr(error, "strerror", None) or f"the image is damaged or incomplete: {error}") from error
-
-
-def fit_image(image: Image.Image, size: int, framing: Framing = WHOLE) -> Image.Image:
-    """Make what `read_image` gave square. By default this is open_clip's resize and centre crop, to the bit."""
-    width, height = framing.scaled(*image.size, size)
-    left, top = round((width - size) / 2), round((height - size) / 2)
-    if max(width, height) > 64 * size:  # a sliver, which would take gigabytes if it were enlarged whole
-        across, down = image.width / width, image.height / height
-        box = (
-            left * across,
-            top * down,
-            min((left + size) * across, image.width),
-            min((top + size) * down, image.height),
-        )
-        return image.resize((size, size), Image.Resampling.BICUBIC, box)
-    square = Image.new("RGB", (size, size), PADDING)
-    square.paste(image.resize((width, height), Image.Resampling.BICUBIC), (-left, -top))
-    return square
 
 
 @functools.cache
@@ -184,9 +166,13 @@ def _formats() -> list[str]:
     return [name for name in FORMATS if name in Image.OPEN]
 
 
-def _read_file(
-    source: str | os.PathLike[str] | bytes | bytearray, size: int, framing: Framing, exact_pixels: int, headroom: float
-) -> Image.Image:
+def _decode_file(
+    source: str | os.PathLike[str] | bytes | bytearray,
+    size: int,
+    framings: Sequence[Framing],
+    exact_pixels: int,
+    headroom: float,
+) -> Picture:
     with io.BytesIO(source) if isinstance(source, bytes | bytearray) else Path(source).open("rb") as file:
         try:
             image = Image.open(file, formats=_formats())
@@ -197,29 +183,29 @@ def _read_file(
         check_pixels(*image.size)
         image.decodermaxblock = 1 << 22  # few, long calls into the decoder, which run without the GIL
         if image.format in ("JPEG", "MPO") and image.width * image.height > exact_pixels:
-            return _read_reduced(image, size, framing, headroom)
-        return _region(_upright_rgb(image), framing)
+            return _decode_reduced(image, size, framings, headroom)
+        return FullPicture(_upright_rgb(image))
 
 
-def _read_reduced(image: Image.Image, size: int, framing: Framing, headroom: float) -> Image.Image:
-    """Decode a JPEG at 1/2, 1/4 or 1/8, and resize it onto the very grid that the full image would have had."""
+def _decode_reduced(image: Image.Image, size: int, framings: Sequence[Framing], headroom: float) -> Picture:
+    """Decode a JPEG as small as the neediest of the regions allows."""
     orientation, stored = _orientation(image), image.size
     width, height = stored[::-1] if orientation >= 5 else stored
-    left, top, right, bottom = framing.box(width, height)
-    target = framing.scaled(right - left, bottom - top, size)
-    spare = min((right - left) / target[0], (bottom - top) / target[1]) / headroom
+    spare = 8.0  # libjpeg reduces no further
+    for framing in framings:
+        with suppress(FrameError):  # a region that does not fit fails alone, when it is read
+            left, top, right, bottom = framing.box(width, height)
+            across, down = framing.scaled(right - left, bottom - top, size)
+            spare = min(spare, (right - left) / across / headroom, (bottom - top) / down / headroom)
     if spare < 2:
-        return _region(_upright_rgb(image), framing)
-    drafted = image.draft(None, (math.ceil(stored[0] / spare), math.ceil(stored[1] / spare)))
+        return FullPicture(_upright_rgb(image))
+    drafted = image.draft(None, (max(1, int(stored[0] / spare)), max(1, int(stored[1] / spare))))
     scale = stored[0] / drafted[1][2] if drafted else 1
     small = _upright_rgb(image)
     # The last stored row and column are partial, and turning the image may have brought them to the front.
     x = small.width * scale - width if orientation in (2, 3, 6, 7) else 0
     y = small.height * scale - height if orientation in (3, 4, 7, 8) else 0
-    box = (left + x) / scale, (top + y) / scale, (right + x) / scale, (bottom + y) / scale
-    small = small.resize(target, Image.Resampling.BICUBIC, box)
-    small.info["whole"] = width, height
-    return small
+    return ReducedPicture(small, (width, height), scale, (x, y))
 
 
 def _from_buffer(pixels: Any, bgr: bool) -> Image.Image:
@@ -236,10 +222,6 @@ def _from_buffer(pixels: Any, bgr: bool) -> Image.Image:
     check_pixels(shape[1], shape[0])
     data = view.cast("B") if view.c_contiguous else view.tobytes()
     return Image.frombytes("RGB", (shape[1], shape[0]), data, "raw", "BGR" if bgr else "RGB")
-
-
-def _region(image: Image.Image, framing: Framing) -> Image.Image:
-    return image.crop(framing.box(*image.size)) if framing.region else image
 
 
 def _orientation(image: Image.Image) -> int:

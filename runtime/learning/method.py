@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bpre.runtime.errors import UsageError
+from bpre.runtime.graphs import GRAPHS
 
-GRAPHS = Path(__file__).with_name("graphs")
 DEFAULT_METHOD = "bpre-steady"
 METHODS = (DEFAULT_METHOD, "bpre", "zero-shot", "tda", "dpe")
 

@@ -1,0 +1,77 @@
+"""What every back end gives: memory, graphs that run on it, and the reason if it cannot run."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from bpre.runtime.backends.session import Session
+from bpre.runtime.backends.tensor import Memory, Tensor
+from bpre.runtime.errors import BpreError
+
+TEXT_BATCH = 32  # prompts that go through together where shapes are fixed
+
+
+class Graph(Protocol):
+    def bind(self, tensors: Mapping[str, Tensor]) -> Callable[[], None]:
+        """A call that runs the graph on these tensors, and returns when the outputs are ready."""
+
+
+@dataclass(frozen=True)
+class EncoderFile:
+    """An ONNX graph that takes a batch of pixels or tokens to `embeddings`."""
+
+    kind: str  # "image" or "text"
+    digest: str  # of the graph and its weights
+    locate: Callable[[], Path]  # where it is, once checked; a back end that has compiled it need not ask
+
+
+class Backend(ABC):
+    name: str  # as --device takes it
+    target: str  # "cpu" or "gpu": which of a bundle's encoders suit it
+    fixed_shapes = False  # a graph serves only the shapes that it was opened for
+    runs_on_any_thread = False  # threads may each run an encoder at once, on tensors of their own
+    second_choice: "Backend | None" = None  # shares its memory, and may take an encoder that it cannot run
+    remedy = ""  # the command that gives it the encoders of a bundle
+
+    def obstacle(self) -> str | None:
+        """Why it is not live, or None if it is."""
+        try:
+            self.start()
+        except BpreError as error:
+            return str(error)
+        return None
+
+    def tensor(self, shape: tuple[int, ...], dtype: str = "float32") -> Tensor:
+        return Tensor(shape, dtype, self.memory())
+
+    def open_encoder(self, file: EncoderFile, dims: Mapping[str, int], threads: int | None = None) -> Graph:
+        return self.open_graph(file.locate(), dims, replay=file.kind == "image", threads=threads, lean=True)
+
+    @abstractmethod
+    def start(self) -> None:
+        """Load what it needs, or raise a BpreError that says what is missing."""
+
+    @abstractmethod
+    def identity(self) -> tuple[str, ...]:
+        """The hardware and software that decide what a graph computes here."""
+
+    @abstractmethod
+    def memory(self) -> Memory: ...
+
+    @abstractmethod
+    def open_graph(
+        self,
+        graph: Path | bytes,
+        dims: Mapping[str, int] | None = None,
+        *,
+        replay: bool = False,
+        threads: int | None = None,
+        lean: bool = False,
+    ) -> Session:
+        """`dims` fixes symbolic dimensions. The rest are hints, which a back end may pass over.
+
+        `replay`: each binding will run many times. `threads`: how many cores are worth using; all, by default.
+        `lean`: the graph is large, so its working memory matters more than some microseconds a run.
+        """

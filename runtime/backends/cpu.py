@@ -1,0 +1,69 @@
+"""The processor, through onnxruntime."""
+
+import ctypes
+import platform
+from collections.abc import Mapping
+from pathlib import Path
+
+from bpre.runtime.backends.base import Backend
+from bpre.runtime.backends.libraries import onnxruntime
+from bpre.runtime.backends.session import Session, session_options
+from bpre.runtime.backends.tensor import Memory
+from bpre.runtime.cores import usable_cores
+
+
+class HostMemory:
+    place = "cpu"
+
+    def clear(self, pointer: int, size: int) -> None:
+        ctypes.memset(pointer, 0, size)
+
+    def upload(self, pointer: int, data: bytes) -> None:
+        ctypes.memmove(pointer, data, len(data))
+
+    def download(self, pointer: int, size: int) -> bytes:
+        return ctypes.string_at(pointer, size)
+
+    def move(self, target: int, source: int, size: int) -> None:
+        ctypes.memmove(target, source, size)
+
+
+class Cpu(Backend):
+    name = target = "cpu"
+    runs_on_any_thread = True
+
+    def start(self) -> None:
+        onnxruntime()
+
+    def identity(self) -> tuple[str, ...]:
+        return (self.name, onnxruntime().__version__, *_processor())
+
+    def memory(self) -> Memory:
+        return HostMemory()
+
+    def open_graph(
+        self,
+        graph: Path | bytes,
+        dims: Mapping[str, int] | None = None,
+        *,
+        replay: bool = False,
+        threads: int | None = None,
+        lean: bool = False,
+    ) -> Session:
+        options = session_options(dims, threads or usable_cores())
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # threads sleep between runs
+        options.add_session_config_entry("session.intra_op.spin_duration_us", "50")  # and soon, beside a decoder
+        options.enable_mem_pattern = not lean
+        return Session(graph, self.memory().place, options, "CPUExecutionProvider", {})
+
+
+CPU = Cpu()
+
+
+def _processor() -> tuple[str, str]:
+    """Integer kernels differ with the instruction set: without VNNI they can saturate."""
+    try:
+        with Path("/proc/cpuinfo").open() as lines:
+            return platform.machine(), next((line for line in lines if line.startswith(("flags", "Features"))), "")
+    except OSError:
+        return platform.machine(), platform.processor()

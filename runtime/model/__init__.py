@@ -1,0 +1,1 @@
+"""A bundle on a back end: pixels and prompts in, embeddings out."""

@@ -1,0 +1,1 @@
+"""Cameras in, reports out, while commands change what runs."""
