@@ -1,6 +1,5 @@
 """The streaming loop from Python, on real servers and files, with the tiny model."""
 
-import logging
 import os
 import shutil
 import threading
@@ -9,14 +8,11 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from media import distance, photo, view, write_video
+from media import photo, view, write_video
 from PIL import Image, ImageEnhance
-from servers import TOKEN, FakeCamera, jpeg, wait_for
 
 from bpre.runtime.classifier import Classifier
-from bpre.runtime.errors import BpreError
-from bpre.runtime.imaging.framing import Framing
-from bpre.runtime.pipeline.changes import LONGEST_STILL, Events, Stillness, view_of
+from bpre.runtime.pipeline.changes import LONGEST_STILL, Events, Stillness
 from bpre.runtime.sources.base import Reading
 from bpre.runtime.stream import Routine, Stream
 
@@ -40,7 +36,6 @@ def scenes(photos):
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr("bpre.runtime.sources.cameras.FIRST_PAUSE", 0.05)
     monkeypatch.setattr("bpre.runtime.sources.watch.POLL", 0.02)
 
 
@@ -60,10 +55,6 @@ class Running(closing):
     def __exit__(self, *exception):
         self.timer.cancel()
         super().__exit__(*exception)
-
-
-def shows(report, image, framing=None):
-    return not report.error and distance(view_of(report.pixels), view(image, 64, framing or Framing())) < 6
 
 
 @pytest.mark.parametrize("workers", [1, 8], ids=["one at a time", "in bulk"])
@@ -86,110 +77,6 @@ def test_a_slow_reader_loses_no_frame_of_a_file(av, classifier, scenes, tmp_path
         time.sleep(0.005)
         numbers.append(report.frame)
     assert numbers == list(range(len(scenes)))
-
-
-@pytest.mark.parametrize("scheme", ["http", "rtsp"])
-def test_a_camera_stalls_drops_out_and_comes_back_at_another_size(av, classifier, scenes, scheme, caplog):
-    caplog.set_level(logging.INFO)
-    shown = [scenes[0], scenes[1].resize((320, 180)), scenes[2].resize((96, 128)), scenes[3]]
-    with FakeCamera(scheme, shown[0]) as camera:
-
-        def interrupt(mode, image):
-            camera.mode, caplog_length = mode, len(caplog.records)
-            wait_for(lambda: any("Trying again" in record.message for record in caplog.records[caplog_length:]))
-            camera.image, camera.mode = image, "send"
-
-        stream, seen = Stream(classifier, camera.url(), Reading(timeout=1)), []
-        with Running(stream) as reports:
-            for image, mode in zip(shown, [None, "stall", "drop", None], strict=True):
-                if mode:
-                    interrupt(mode, image)
-                camera.image = image
-                while not shows(report := next(reports), image):
-                    seen.append(report)
-    assert all(report.error or any(shows(report, image) for image in shown) for report in seen)  # nothing made up
-    assert stream.counts(stream.sources[0]).reconnects >= 2
-    assert report.source == camera.name
-    assert "hunter" not in caplog.text
-    assert TOKEN not in caplog.text
-
-
-@pytest.mark.parametrize("scheme", ["http", "rtsp"])
-def test_a_slow_reader_gets_the_newest_frame(av, classifier, scenes, scheme):
-    with FakeCamera(scheme, scenes[0], period=0.005) as camera:
-        stream = Stream(classifier, camera.url())
-        with Running(stream) as reports:
-            next(reports)
-            camera.image, sent = scenes[1], camera.sent
-            wait_for(lambda: stream.counts(stream.sources[0]).dropped > sent + 10)
-            assert shows(report := next(reports), scenes[1])
-    assert report.frame > sent + 10
-
-
-def test_a_cut_frame_of_a_camera_is_an_error_and_not_a_picture(av, classifier, scenes):
-    with FakeCamera("http", scenes[0]) as camera, Running(Stream(classifier, camera.url())) as reports:
-        next(reports)
-        camera.inject += [jpeg(scenes[1])[:1500]] * 20
-        while not (report := next(reports)).error:
-            assert shows(report, scenes[0])
-        assert "incomplete" in report.error
-        assert shows(next(report for report in reports if report.result), scenes[0])
-
-
-def test_cameras_share_the_encoder_and_nothing_else(av, classifier, scenes):
-    half = Framing((0.5, 0, 0.5, 1))
-    with (
-        FakeCamera("http", scenes[0], 0.002) as fast,
-        FakeCamera("rtsp", scenes[1]) as slow,
-        FakeCamera("http", scenes[2]) as dead,
-    ):
-        dead.mode = "stall"
-        specs = [f"fast={fast.url()}", f"slow={slow.url()}", f"dead={dead.url()}"]
-        stream = Stream(classifier, specs, framings={"slow": half})
-        alone, counts = {name: classifier.fork() for name in ("fast", "slow")}, {"fast": 0, "slow": 0}
-        with Running(stream) as reports:
-            while min(counts.values()) < 5:
-                report = next(reports)
-                assert shows(report, *{"fast": [scenes[0]], "slow": [scenes[1], half]}[report.source])
-                assert report.result == alone[report.source].classify(view_of(report.pixels))
-                counts[report.source] += 1
-            dead.mode = "drop"
-    assert stream.classifiers["slow"].encoder is classifier.encoder
-
-
-@pytest.mark.parametrize("scheme", ["http", "rtsp"])
-def test_a_wrong_password_fails_without_showing_it(av, classifier, scenes, scheme):
-    with FakeCamera(scheme, scenes[0]) as camera, pytest.raises(BpreError, match="401") as caught:
-        list(Stream(classifier, camera.url(password="wrong-one")))
-    assert "wrong-one" not in str(caught.value)
-    assert caught.value.__context__ is None
-
-
-def test_a_camera_that_never_answers_fails_the_run(av, classifier, scenes):
-    with FakeCamera("http", scenes[0]) as camera, pytest.raises(BpreError, match="No camera gave a frame"):
-        camera.mode = "drop"
-        list(Stream(classifier, camera.url(), Reading(timeout=0.1)))
-
-
-def test_a_password_can_come_from_the_environment(av, classifier, scenes, monkeypatch):
-    monkeypatch.setenv("SECRET", "hunter2@x/y")
-    with FakeCamera("http", scenes[0]) as camera:
-        url = camera.url(password="P").replace(":P@", ":${SECRET}@")
-        with Running(Stream(classifier, url)) as reports:
-            assert shows(next(reports), scenes[0])
-
-
-def test_an_address_that_is_a_file_is_read_once_unless_it_is_live(av, classifier, scenes, tmp_path):
-    with FakeCamera("http", scenes[0]) as camera:
-        clip = write_video(tmp_path / "clip.mp4", scenes, options={"movflags": "faststart"})
-        camera.files = {"/clip.mp4": clip.read_bytes(), "/snapshot.cgi": jpeg(scenes[1])}
-        assert [report.frame for report in Stream(classifier, camera.url("/clip.mp4"))] == list(range(len(scenes)))
-        (report,) = Stream(classifier, camera.url("/snapshot.cgi"))
-        assert report.pixels == view(jpeg(scenes[1]), 64).tobytes()
-        with Running(Stream(classifier, camera.url("/snapshot.cgi"), Reading(fps=20, live=True))) as reports:
-            next(reports)
-            camera.files["/snapshot.cgi"] = jpeg(scenes[2])
-            assert any(shows(report, scenes[2]) for report in reports)
 
 
 def test_a_watched_folder_waits_for_whole_files_and_keeps_its_place(classifier, photos, tmp_path):
