@@ -150,7 +150,7 @@ def frames_table(clip, classifiers, files, rounds):
 def steps_table(classifier, files):
     """Each step is timed straight after the encoder, which leaves the caches cold, as in a stream."""
     print("\n| method | 100 classes | 1,000 classes |\n|---|---|---|")
-    prepared, width = [classifier.prepare(file) for file in files[:30]], classifier.bundle.width
+    prepared, width = [classifier.prepare(file) for file in files[:30]], classifier.model.bundle.width
     for method in METHODS:
         cells = []
         for classes in (100, 1000):
@@ -170,7 +170,9 @@ def steps_table(classifier, files):
 def text_line(clip, classifier, path):
     prompts = [prompt for group in read_classes(path).prompts for prompt in group]
     start = time.perf_counter()
-    encode_tokens(classifier.bundle, [classifier.device], Tokenizer(classifier.bundle).encode(prompts))
+    encode_tokens(
+        classifier.model.bundle, [classifier.model.backend], Tokenizer(classifier.model.bundle).encode(prompts)
+    )
     middle = time.perf_counter()
     with torch.inference_mode():
         for batch in open_clip.get_tokenizer("ViT-B-16")(prompts).split(64):

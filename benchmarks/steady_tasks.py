@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bpre.cli.evaluation.orders import NOISE, Stream, make_stream, take_examples, unit
+from bpre.cli.evaluation.orders import NOISE, Playlist, make_stream, take_examples, unit
 
 KINDS = ("shuffled", "longtail", "few", "idle", "sorted", "bursts", "small", "repeats")
 SEEDS = range(3)
@@ -30,10 +30,10 @@ class Data:
         self.embeddings, self.text = unit(self.stored["embeddings"]), unit(self.stored["text"])
         self.labels = self.stored["labels"].astype(int)
 
-    def stream(self, kind: str, seed: int) -> Stream:
+    def stream(self, kind: str, seed: int) -> Playlist:
         return make_stream(kind, seed, self.labels, self.text, self.stored)
 
-    def task(self, kind: str, stream: Stream) -> Task:
+    def task(self, kind: str, stream: Playlist) -> Task:
         return Task(kind, self.text[stream.classes], stream.embeddings(self.embeddings), stream.labels(self.labels))
 
     def shuffled(self, seed: int, length: int) -> tuple[np.ndarray, np.ndarray]:
@@ -56,7 +56,7 @@ def small(data: Data, other: Data) -> Iterator[Task]:
             chosen = make_stream("small", seed, data.labels, data.text)
             frames = chosen.frames[: 90 if kind == "90 frames" else 450]
             order = make_stream(kind.replace("90 frames", "shuffled"), seed, data.labels[frames], data.text)
-            yield data.task(kind, Stream(frames[order.frames], chosen.classes))
+            yield data.task(kind, Playlist(frames[order.frames], chosen.classes))
 
 
 def stress(data: Data, other: Data) -> Iterator[Task]:
@@ -110,7 +110,7 @@ def videos(data: Data, other: Data) -> Iterator[Task]:
     for seed in SEEDS:
         shuffled = np.random.default_rng(seed).permutation(np.unique(groups))
         frames = np.concatenate([np.flatnonzero(groups == group) for group in shuffled])
-        yield data.task("by video", Stream(frames, np.arange(len(data.text))))
+        yield data.task("by video", Playlist(frames, np.arange(len(data.text))))
 
 
 def taught(data: Data, other: Data) -> Iterator[Task]:
@@ -123,7 +123,7 @@ def taught(data: Data, other: Data) -> Iterator[Task]:
         ("5, after 500 frames", 5, 1, 500, 1000),
     ):
         examples, rest = take_examples(stream, data.labels, shots)
-        lessons = [(data.labels[at], data.embeddings[at]) for at in examples.frames if data.labels[at] % step == 0]
+        shown = [(data.labels[at], data.embeddings[at]) for at in examples.frames if data.labels[at] % step == 0]
         frames = rest.frames[:length]
         labels = np.where(np.arange(len(frames)) < start, UNSCORED, data.labels[frames])
-        yield Task(kind, data.text, data.embeddings[frames], labels, lessons, start)
+        yield Task(kind, data.text, data.embeddings[frames], labels, shown, start)

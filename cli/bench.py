@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from bpre.cli.options import DeviceName, Json, Method, Model, Precision
+from bpre.cli.options import DeviceName, Json, MethodName, ModelName, Precision
 from bpre.runtime.backends.libraries import onnxruntime
 from bpre.runtime.errors import BpreError
 from bpre.runtime.learning.method import DEFAULT_METHOD
@@ -20,8 +20,8 @@ def bench(
     classes: Annotated[
         str | None, typer.Option(metavar="FILE|a,b,c", help="The default is the names of the images' folders.")
     ] = None,
-    model: Model = DEFAULT_MODEL,
-    method: Method = DEFAULT_METHOD,
+    model: ModelName = DEFAULT_MODEL,
+    method: MethodName = DEFAULT_METHOD,
     device: DeviceName = "auto",
     precision: Precision = None,
     frames: Annotated[int, typer.Option(min=1, max=100_000, help="How many frames to time.")] = 100,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from bpre.cli.options import Model
+from bpre.cli.options import ModelName
 from bpre.runtime.errors import BpreError, UsageError
 from bpre.runtime.model.bundle import DEFAULT_MODEL
 
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def build(
-    model: Model = DEFAULT_MODEL,
+    model: ModelName = DEFAULT_MODEL,
     precision: Annotated[
         str | None,
         Option(metavar="fp16|fp32", help="Of the image engine. The default is the fastest that passes the probes."),

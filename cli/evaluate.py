@@ -25,7 +25,7 @@ RECIPE_HELP = "For the method bpre: the preset's settings, the released ones, or
 
 def evaluate(
     data: Annotated[Path, Argument(metavar="DATA", help="A folder of class folders, a CoOp split file or an .npz.")],
-    model: options.Model = DEFAULT_MODEL,
+    model: options.ModelName = DEFAULT_MODEL,
     method: Annotated[list[str] | None, Option(metavar="M", help=METHOD_HELP)] = None,
     order: Annotated[list[str] | None, Option(metavar="O", help=ORDER_HELP)] = None,
     seed: Annotated[int, Option(min=0, metavar="N", help="The first stream's seed, and that of the crops.")] = 0,
@@ -90,11 +90,11 @@ def evaluate(
                 log.info("The paper's runs add CuPL's sentences to the templates. Give their file with --descriptions.")
         twins = bool(known and known.imagenet)
         named, labels = encoding.choose_classes(listing, classes, templates, descriptions, twins)
-        framing, views = Framing(options.parse_region(region) if region else None, fit or "crop"), views or 1
+        framing, views = Framing(options.parse_region(region) if region else None, fit), views or 1
         classifier = Classifier(
             model, named, method=BASELINE, device=device, precision=precision, views=views, seed=seed, framing=framing
         )
-        dataset, chosen = encoding.encode(listing.files, labels, classifier), classifier.device
+        dataset, chosen = encoding.encode(listing.files, labels, classifier), classifier.model.backend
     for name in {trial.method for trial in trials if shots and not trial.teachable} - {BASELINE}:
         log.warning("%s cannot be taught. It is scored on the same frames, without the examples.", name)
     for frame, why in dataset.unreadable.items():

@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
+from bpre.models.backbones import BACKBONES
 from bpre.runtime.errors import UsageError, require
-from bpre.runtime.model.bundle import BACKBONES, DEFAULT_MODEL, PRECISIONS, default_folder
+from bpre.runtime.model.bundle import DEFAULT_MODEL, PRECISIONS, default_folder
 
 
 def export(
-    backbone: Annotated[str, typer.Option(help="vit-b16, rn50, vit-b32 or vit-l14.")] = DEFAULT_MODEL,
+    backbone: Annotated[str, typer.Option(help=f"One of {', '.join(BACKBONES)}.")] = DEFAULT_MODEL,
     out: Annotated[
         Path | None, typer.Option(help="The bundle's folder. By default, where --model BACKBONE looks for it.")
     ] = None,
@@ -46,7 +47,7 @@ def export(
         task = bar.add_task("Exporting")
         bundle = export_bundle(
             lambda: load_clip(backbone, weights and weights.expanduser(), gelu=gelu),
-            backbone,
+            BACKBONES[backbone],
             out.expanduser() if out else default_folder(backbone),
             precision=precision,
             fast=fast,

@@ -1,15 +1,14 @@
 """The `bpre` command: every failure ends here, as one message and an exit code."""
 
-import contextlib
 import io
 import logging
 import os
 import sys
-import threading
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
+from bpre import __version__
 from bpre.cli import state
 from bpre.cli.bench import bench
 from bpre.cli.build import build
@@ -18,10 +17,13 @@ from bpre.cli.evaluate import evaluate
 from bpre.cli.export import export
 from bpre.cli.methods import methods
 from bpre.cli.run import run
+from bpre.cli.stdio import guard_streams
 from bpre.runtime.errors import BpreError, UsageError
 from bpre.runtime.sources.urls import hide_secrets
 
 log = logging.getLogger("bpre")
+
+LAST_WORDS = 1.0  # seconds to wait at the end for a stderr that is not being read
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(export)
@@ -36,9 +38,7 @@ app.add_typer(state.app, name="state")
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(version("bpre"))
+        print(__version__)
         raise typer.Exit
 
 
@@ -55,10 +55,16 @@ def _start(
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end a run
+    stderr = guard_streams()
     try:
-        _exit(app(prog_name="bpre", standalone_mode=False) or 0)
+        sys.exit(_run())
+    finally:
+        stderr.drain(LAST_WORDS)
+
+
+def _run() -> int:
+    try:
+        return app(prog_name="bpre", standalone_mode=False) or 0
     except Exception as error:
         if os.environ.get("BPRE_TRACEBACK"):
             raise
@@ -66,17 +72,7 @@ def main() -> None:
     from bpre.cli.console import errors, printable
 
     errors.print(printable(hide_secrets(message)), soft_wrap=True)
-    _exit(code)
-
-
-def _exit(code: int) -> NoReturn:
-    """A stalled camera's thread is still inside FFmpeg, and can crash the process if Python shuts down around it."""
-    if any(thread.name == "bpre-source" for thread in threading.enumerate()):
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(OSError):  # the reader has gone
-                stream.flush()
-        os._exit(code)
-    sys.exit(code)
+    return code
 
 
 def _explain(error: Exception) -> tuple[str, int]:

@@ -8,11 +8,11 @@ from typer import Option
 from bpre.runtime.errors import UsageError
 from bpre.runtime.learning.method import METHODS
 
-Model = Annotated[str, Option("--model", metavar="DIR", help="A bundle's folder, or an exported backbone's name.")]
+ModelName = Annotated[str, Option("--model", metavar="DIR", help="A bundle's folder, or an exported backbone's name.")]
 ClassList = Annotated[
     str, Option("--classes", metavar="FILE|a,b,c", help="Class names: with commas, or in a text, CSV or JSON file.")
 ]
-Method = Annotated[str, Option("--method", metavar="M", help=f"One of {', '.join(METHODS)}.")]
+MethodName = Annotated[str, Option("--method", metavar="M", help=f"One of {', '.join(METHODS)}.")]
 DeviceName = Annotated[str, Option("--device", metavar="auto|cpu|cuda|tensorrt", help="auto takes the best live one.")]
 Precision = Annotated[
     str | None,
@@ -27,7 +27,7 @@ Templates = Annotated[
 Descriptions = Annotated[
     Path | None, Option("--descriptions", metavar="FILE", help="More sentences for each class, such as CuPL's JSON.")
 ]
-Views = Annotated[int, Option("--views", metavar="N", help="The plain view and N-1 random crops, as in the paper.")]
+ViewCount = Annotated[int, Option("--views", metavar="N", help="The plain view and N-1 random crops, as in the paper.")]
 Seed = Annotated[int, Option("--seed", help="Seeds whatever is random.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")]
 

@@ -1,7 +1,7 @@
 """`bpre run`: classify files and cameras, and adapt while watching."""
 
 import re
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,6 +14,7 @@ from bpre.runtime.model.bundle import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from bpre.runtime.imaging.framing import Framing
+    from bpre.runtime.pipeline.reports import Report
     from bpre.runtime.stream import Stream
 
 
@@ -27,14 +28,14 @@ def run(
         ),
     ],
     classes: options.ClassList,
-    model: options.Model = DEFAULT_MODEL,
-    method: options.Method = DEFAULT_METHOD,
+    model: options.ModelName = DEFAULT_MODEL,
+    method: options.MethodName = DEFAULT_METHOD,
     device: options.DeviceName = "auto",
     precision: options.Precision = None,
     settings: options.Set = None,
     templates: options.Templates = None,
     descriptions: options.Descriptions = None,
-    views: options.Views = 1,
+    views: options.ViewCount = 1,
     seed: options.Seed = 0,
     examples: Annotated[Path | None, Option(metavar="DIR", help="Teach first, from a folder of class folders.")] = None,
     background: Annotated[
@@ -43,12 +44,14 @@ def run(
     min_score: Annotated[float, Option(metavar="P", help="Answer unknown below this score.")] = 0.0,
     freeze: Annotated[bool, Option("--freeze", help="Answer without learning.")] = False,
     state: Annotated[Path | None, Option(metavar="FILE", help="Resume from this checkpoint, and save to it.")] = None,
-    save_every: Annotated[float, Option(metavar="SECONDS", help="The time between saves.")] = 60.0,
+    save_every: Annotated[
+        float | None, Option(metavar="SECONDS", help="The time between saves. The default spares an SD card.")
+    ] = None,
     regions: Annotated[
         list[str] | None,
         Option("--region", metavar="[NAME=]X,Y,W,H", help="Look at this part alone, in fractions or pixels."),
     ] = None,
-    fit: Annotated[str, Option(metavar="crop|pad|stretch", help="How the frame is made square.")] = "crop",
+    fit: Annotated[str | None, Option(metavar="crop|pad|stretch", help="How the frame is made square.")] = None,
     fps: Annotated[float | None, Option(metavar="N", help="At most N frames a second from each source.")] = None,
     events: Annotated[
         int | None, Option(metavar="N", help="Print only when the label changes and then holds for N frames.")
@@ -74,9 +77,10 @@ def run(
     from bpre.cli.running.signals import Interruption
     from bpre.runtime.classes import read_classes, split_names
     from bpre.runtime.classifier import Classifier
+    from bpre.runtime.routine import Routine
     from bpre.runtime.sources.base import Reading
     from bpre.runtime.sources.choose import choose_sources
-    from bpre.runtime.stream import Routine, Stream
+    from bpre.runtime.stream import Stream
 
     # All that can be checked without the model comes first.
     sources = choose_sources(specs, Reading(fps, timeout, watch, _frame_size(raw) if raw else None, live))
@@ -85,8 +89,8 @@ def run(
     ignored = [name for names in background or () for name in split_names(names)]
     known = read_classes(classes, templates, descriptions, ignored)
     if examples:
-        _check_examples(examples, known.names, method)
-    annotator = Annotator(annotate, sources, framings) if annotate else None
+        _check_examples(examples, [source.name for source in sources], known.names, method)
+    annotator = Annotator(annotate, sources) if annotate else None
 
     classifier = Classifier(
         model,
@@ -106,12 +110,19 @@ def run(
         display = stack.enter_context(Display(stream, known.names, as_json))
         if annotator:
             stack.callback(annotator.close)
-        for report in stack.enter_context(closing(iter(stream))):
+
+        def deliver(report: "Report") -> None:
+            printed = routine.shows(report)
             if annotator:  # first, so that whoever reads the line finds the picture
-                annotator.add(report)
-            if not interruption.print_with(display.show, report):
-                display.quiet = True
-                break
+                annotator.add(report, printed)
+            if printed:
+                with interruption.printing():
+                    display.show(report)
+
+        try:
+            stream.run(deliver)
+        except BrokenPipeError:
+            display.quiet = True
     _finish(stream, quiet=display.quiet)
 
 
@@ -131,7 +142,7 @@ def _frame_size(text: str) -> tuple[int, int]:
     return int(size[1]), int(size[2])
 
 
-def _framings(regions: list[str], fit: str, names: list[str]) -> dict[str, "Framing"]:
+def _framings(regions: list[str], fit: str | None, names: list[str]) -> dict[str, "Framing"]:
     from bpre.runtime.imaging.framing import Framing
 
     given = {"": Framing(fit=fit)}
@@ -145,10 +156,10 @@ def _framings(regions: list[str], fit: str, names: list[str]) -> dict[str, "Fram
     return {name: given.get(name, given[""]) for name in names}
 
 
-def _check_examples(folder: Path, names: tuple[str, ...], method: str) -> None:
-    from bpre.runtime.classes import find_class
-    from bpre.runtime.sources.files import class_folders
+def _check_examples(examples: Path, cameras: list[str], classes: tuple[str, ...], method: str) -> None:
+    from bpre.runtime.pipeline.example_folder import labelled_files
+    from bpre.runtime.routine import example_folders
 
     Method(method).check_teachable()
-    for name in class_folders(folder):
-        find_class(name, names)
+    for folder in example_folders(examples, cameras, classes).values():
+        labelled_files(folder, classes)

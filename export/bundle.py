@@ -15,24 +15,25 @@ from bpre.export.samples import make_probes
 from bpre.export.staging import staged
 from bpre.export.vocabulary import tokenizer_json
 from bpre.export.weights import identify
+from bpre.models.backbones import Backbone
 from bpre.runtime.backends.cpu import CPU
 from bpre.runtime.errors import BpreError
-from bpre.runtime.model.bundle import MANIFEST, PROBES, TOKENIZER, Bundle, Variant, hash_file
+from bpre.runtime.model.bundle import MANIFEST, PROBES, TOKENIZER, Bundle, ImageNeeds, TextNeeds, Variant, hash_file
 from bpre.runtime.model.encoders import open_encoder, probe
 
 log = logging.getLogger(__name__)
 
-Report = Callable[[str, int, int], None]  # what starts now, steps done, steps in all
+ExportProgress = Callable[[str, int, int], None]  # what starts now, steps done, steps in all
 
 
 def export_bundle(
     load: Callable[[], open_clip.CLIP],
-    backbone: str,
+    backbone: Backbone,
     out: Path,
     *,
     precision: str | None = None,
     fast: bool = False,
-    report: Report = lambda step, done, total: None,
+    report: ExportProgress = lambda step, done, total: None,
 ) -> Bundle:
     """Write the CLIP that `load` returns to `out`, in one precision or in all, and check each graph against it."""
     with staged(out) as folder, torch.no_grad():
@@ -44,7 +45,9 @@ def export_bundle(
         (folder / TOKENIZER).write_bytes(tokenizer_json())
         hashes = {file: hash_file(folder / file) for file in (PROBES, TOKENIZER)}
         width = probes["image_embeddings"].shape[1]
-        bundle = Bundle(folder, backbone, identify(clip), size, width, clip.context_length, (), hashes)
+        image = ImageNeeds(size, backbone.mean, backbone.std, backbone.fit, backbone.headroom)
+        text = TextNeeds(clip.context_length, backbone.cleaning, backbone.pad_id, backbone.always_padded)
+        bundle = Bundle(folder, backbone.name, identify(clip), width, backbone.logit_scale, image, text, (), hashes)
         variants = plan(clip, precision, fast)
         for done, variant in enumerate(variants, 1):
             report(f"Writing and checking {variant.file}", done, len(variants) + 1)

@@ -13,7 +13,7 @@ from bpre.runtime.errors import BpreError
 from bpre.runtime.model.bundle import Bundle, Variant
 from bpre.runtime.model.encoders import OpenEncoder, candidates, encoder_file, open_encoder, probe
 from bpre.runtime.model.probes import Agreement
-from bpre.runtime.storage import cache_path, write_cache
+from bpre.runtime.storage import cache_path, read_cache, write_cache
 
 log = logging.getLogger(__name__)
 
@@ -70,14 +70,14 @@ def compile_graph(bundle: Bundle, variant: Variant, timings: Path, progress: Pro
     config = builder.create_builder_config()
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, WORKSPACE)
     config.clear_flag(trt.BuilderFlag.TF32)  # fp32 is what a failed fp16 falls back to, so it must be fp32
-    size = bundle.image_size
-    shapes = {"pixels": (size, size, 3), "tokens": (bundle.context_length,), "ends": ()}
+    size = bundle.image.size
+    shapes = {"pixels": (size, size, 3), "tokens": (bundle.text.context_length,), "ends": ()}
     for least, most in PROFILES[variant.kind]:
         profile = builder.create_optimization_profile()
         for name in INPUTS[variant.kind]:
             profile.set_shape(name, (least, *shapes[name]), (most, *shapes[name]), (most, *shapes[name]))
         config.add_optimization_profile(profile)
-    cache = config.create_timing_cache(timings.read_bytes() if timings.is_file() else b"")
+    cache = config.create_timing_cache(read_cache(timings))
     if cache is None or not config.set_timing_cache(cache, False):  # damaged, or from another device
         cache = config.create_timing_cache(b"")
         config.set_timing_cache(cache, False)

@@ -10,8 +10,9 @@ import onnx
 import torch
 
 from bpre.export.graph import to_onnx
+from bpre.export.stamps import stamp
 from bpre.models import methods
-from bpre.models.methods.base import Method
+from bpre.models.methods.base import MethodSource
 from bpre.models.methods.graphs import MethodGraph, slots_of, zeros
 from bpre.models.views import Views
 from bpre.runtime.graphs import GRAPHS
@@ -20,19 +21,20 @@ ROLES = ("start", "step", "teach")
 EXAMPLE_SIZES = (7, 11, 13, 17, 19, 23, 29, 31, 37)  # one for each named dimension, so that the exporter merges none
 
 
-def all_methods() -> dict[str, Method]:
+def all_methods() -> dict[str, MethodSource]:
     for module in pkgutil.iter_modules(methods.__path__):
         importlib.import_module(f"{methods.__name__}.{module.name}")
-    return {kind.name: kind() for kind in Method.__subclasses__()}
+    return {kind.name: kind() for kind in MethodSource.__subclasses__()}
 
 
-def schema(method: Method) -> str:
+def schema(method: MethodSource) -> str:
     """What the runtime needs to know of a method, as JSON."""
     tables = {"slots": slots_of(method), "settings": method.settings, "sizes": method.sizes}
-    return json.dumps({key: dict(table) for key, table in tables.items()}, default=dataclasses.asdict, indent=1) + "\n"
+    about = {"state_version": method.state_version, "progress": method.progress}
+    return json.dumps(about | tables, default=dataclasses.asdict, indent=1) + "\n"
 
 
-def method_graph(method: Method, role: str) -> onnx.ModelProto | None:
+def method_graph(method: MethodSource, role: str) -> onnx.ModelProto | None:
     """None where the method has no such function."""
     module = MethodGraph(method, role)
     sizes = dict(zip(("classes", "width", "views", *method.sizes), EXAMPLE_SIZES, strict=False))
@@ -44,12 +46,12 @@ def method_graph(method: Method, role: str) -> onnx.ModelProto | None:
     used = {name for node in model.graph.node for name in node.input}
     for unused in [value for value in model.graph.input if value.name not in used]:
         model.graph.input.remove(unused)
-    return model
+    return stamp(model, [type(method).__module__, MethodGraph.__module__])
 
 
 def views_graph() -> onnx.ModelProto:
     packet = torch.zeros(6 * 16 + 5, 16, 3, dtype=torch.uint8)
-    return to_onnx(Views(), {"packet": (packet, ("rows", "size", 3))}, ["pixels"])
+    return stamp(to_onnx(Views(), {"packet": (packet, ("rows", "size", 3))}, ["pixels"]), [Views.__module__])
 
 
 def main(names: list[str]) -> None:

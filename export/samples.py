@@ -6,7 +6,7 @@ import torch
 from PIL import Image, ImageDraw
 
 from bpre.export import PHOTOS
-from bpre.models.backbones.layers import MEAN, STD
+from bpre.models.backbones import MEAN, STD
 from bpre.runtime.imaging.framing import fit_image
 from bpre.runtime.imaging.pictures import read_image
 

@@ -22,14 +22,14 @@ def is_torchscript(path: Path) -> bool:
 def read_torchscript(path: Path) -> dict[str, torch.Tensor]:
     """The archive's state dict. None of its code is run."""
     with zipfile.ZipFile(path) as archive:
-        return dict(_tensors(_Reader(archive).load(), ""))
+        return dict(_tensors(_SafeUnpickler(archive).load(), ""))
 
 
 class _Module:
     """Stands in for each of the archive's own classes."""
 
 
-class _Reader(pickle.Unpickler):
+class _SafeUnpickler(pickle.Unpickler):
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive, self._root = archive, archive.namelist()[0].split("/")[0]
         super().__init__(archive.open(f"{self._root}/data.pkl"))

@@ -7,18 +7,17 @@ from pathlib import Path
 import open_clip
 
 from bpre.export.torchscript import is_torchscript, read_torchscript
+from bpre.models.backbones import BACKBONES
 from bpre.runtime.errors import BpreError, UsageError
-
-ARCHITECTURES = {"vit-b16": "ViT-B-16", "rn50": "RN50", "vit-b32": "ViT-B-32", "vit-l14": "ViT-L-14"}
 
 
 def load_clip(backbone: str, weights: Path | None = None, *, gelu: bool = False) -> open_clip.CLIP:
     """open_clip's model of `backbone`, in fp32. `gelu` is for weights trained with GELU, not OpenAI's QuickGELU."""
-    if backbone not in ARCHITECTURES:
-        raise UsageError(f"There is no backbone {backbone!r}. Choose one of {', '.join(ARCHITECTURES)}.")
+    if backbone not in BACKBONES:
+        raise UsageError(f"There is no backbone {backbone!r}. Choose one of {', '.join(BACKBONES)}.")
     if gelu and weights is None:
         raise UsageError("OpenAI's weights were trained with QuickGELU. Leave out --gelu, or give --weights.")
-    name = ARCHITECTURES[backbone] + ("" if gelu else "-quickgelu")
+    name = BACKBONES[backbone].architecture + ("" if gelu else "-quickgelu")
     clip = _download(name) if weights is None else _read(name, backbone, weights)
     return clip.eval().requires_grad_(False)
 

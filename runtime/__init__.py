@@ -6,15 +6,20 @@ from typing import TYPE_CHECKING
 from bpre.runtime.errors import BpreError, FrameError, UsageError
 
 if TYPE_CHECKING:
-    from bpre.runtime.classifier import Classifier, Result
+    from bpre.runtime.classifier import Classifier
     from bpre.runtime.imaging.framing import Framing
     from bpre.runtime.keeper import Keeper
+    from bpre.runtime.learning.examples import Example
+    from bpre.runtime.learning.learner import Result
+    from bpre.runtime.pipeline.reports import Report
+    from bpre.runtime.routine import Routine
     from bpre.runtime.sources.base import Reading
-    from bpre.runtime.stream import Report, Routine, Stream
+    from bpre.runtime.stream import Stream
 
 __all__ = [
     "BpreError",
     "Classifier",
+    "Example",
     "FrameError",
     "Framing",
     "Keeper",
@@ -28,12 +33,13 @@ __all__ = [
 
 _HOMES = {
     "Classifier": "classifier",
-    "Result": "classifier",
+    "Example": "learning.examples",
+    "Result": "learning.learner",
     "Framing": "imaging.framing",
     "Keeper": "keeper",
     "Reading": "sources.base",
-    "Report": "stream",
-    "Routine": "stream",
+    "Report": "pipeline.reports",
+    "Routine": "routine",
     "Stream": "stream",
 }
 

@@ -1,54 +1,32 @@
-"""The classifier: images in, labels out, learning as it goes."""
+"""`Classifier`: images in, labels out, learning as it goes."""
 
 import copy
-import hashlib
-import logging
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from bpre.runtime.classes import ClassSpec, find_class, read_classes, split_names
-from bpre.runtime.errors import BpreError, FrameError, UsageError
-from bpre.runtime.imaging.framing import WHOLE, Framing, fit_image
-from bpre.runtime.imaging.pictures import ImageLike, read_image
-from bpre.runtime.imaging.views import check_views, pack
-from bpre.runtime.learning.adapter import Adapter, Answer
-from bpre.runtime.learning.checkpoint import Checkpoint, locked, snapshot
-from bpre.runtime.learning.method import DEFAULT_METHOD, Method
+from bpre.runtime.classes import Classes, ClassSpec, read_classes, split_names
+from bpre.runtime.imaging.framing import WHOLE, Framing
+from bpre.runtime.imaging.pictures import ImageLike
+from bpre.runtime.imaging.views import check_views
+from bpre.runtime.learning.checkpoint import Checkpoint
+from bpre.runtime.learning.checkpoint_file import locked, read_checkpoint, write_checkpoint
+from bpre.runtime.learning.examples import Example
+from bpre.runtime.learning.learner import Learner, Policy, Result
+from bpre.runtime.learning.method import DEFAULT_METHOD
 from bpre.runtime.model.bundle import Bundle
-from bpre.runtime.model.encoders import ImageEncoder, backends_for
-from bpre.runtime.model.prototypes import text_prototypes
-from bpre.runtime.model.views import view_cutter
-from bpre.runtime.sources.files import class_folders
-from bpre.runtime.sources.prefetch import prefetch
+from bpre.runtime.model.model import Model, Prepared
+from bpre.runtime.pipeline.example_folder import teach_folder
+from bpre.runtime.pipeline.region import Region
+from bpre.runtime.pipeline.workers import on_device, on_device_until_interrupted
+from bpre.runtime.sources.files import shown
 
-log = logging.getLogger(__name__)
-
-UNKNOWN = "unknown"
-
-
-@dataclass(frozen=True)
-class Result:
-    label: str  # "unknown" if a background class won, or the score is under the floor
-    score: float  # the probability of the best class
-    top: tuple[tuple[str, float], ...]  # up to five classes and their scores, best first
-    zero_shot_label: str  # what CLIP says without adaptation
-    reward: float  # how much the method thinks the frame is worth keeping
-    unknown: bool
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """A frame that is ready for the device."""
-
-    pixels: bytes  # size, size, 3: the plain view
-    upload: bytes  # the same, or for several views what they are cut from
-    embeddings: memoryview | None = None  # if it has been through the encoder too
+PathLike = str | os.PathLike[str]
 
 
 class Classifier:
-    """Classifies one stream of images. Only `prepare` may be called from several threads at once.
+    """Classifies one stream of images. Any thread may use it at any time, even while a `Stream` feeds it.
 
     `model` is a bundle's folder or a backbone's name. `classes` is a list of names, a class file, or a mapping from
     each name to its descriptions or its ready prototype. A frame that goes to a `background` class, or scores under
@@ -57,7 +35,7 @@ class Classifier:
 
     def __init__(
         self,
-        model: str | os.PathLike[str],
+        model: PathLike,
         classes: ClassSpec,
         *,
         method: str = DEFAULT_METHOD,
@@ -72,175 +50,124 @@ class Classifier:
         freeze: bool = False,
         framing: Framing = WHOLE,
     ) -> None:
-        self.method, self._settings = Method(method), dict(settings or {})
-        self.method.resolve(self._settings)
+        policy = Policy(method, dict(settings or {}), _names(background), min_score)
         check_views(views)
-        if not 0 <= min_score < 1:
-            raise UsageError(f"The lowest score must be from 0 to below 1, not {min_score}.")
-        self.min_score, self.views, self.seed, self.freeze, self.framing = min_score, views, seed, freeze, framing
         self._templates = templates
-        self._background_names = split_names(background) if isinstance(background, str) else list(background)
-        self.classes = read_classes(classes, templates, background=self._background_names)
-        if {find_class(name, self.names) for name in self._background_names} == set(range(len(self.names))):
-            raise UsageError("Every class is a background class, so every frame would be unknown. Name a real one.")
-        self.bundle = Bundle.open(model)
-        chosen = backends_for(self.bundle, device, precision)
-        self._text = text_prototypes(self.bundle, self.classes, chosen)  # first: one encoder in memory at a time
-        self.encoder = ImageEncoder(self.bundle, *chosen, batch=views, precision=precision)
-        self.device = self.encoder.backend
-        self._upload = self.encoder.pixels.write if views == 1 else view_cutter(self.device, self.encoder.pixels)
-        self.notes: dict[str, str] = {}  # kept in checkpoints, for the caller
-        self._start()
+        named = self._read(classes, policy)
+        self.model = on_device(Model, Bundle.open(model), device, precision, views, seed)
+        self.region = self._new_region(named, policy, framing)
+        self.freeze = freeze
+
+    @property
+    def learner(self) -> Learner:
+        return self.region.learner
 
     @property
     def names(self) -> tuple[str, ...]:
-        return self.classes.names
+        return self.region.classes.names
+
+    @property
+    def examples(self) -> tuple[Example, ...]:
+        """What it has been taught, in order. Each has an `id`, a `label`, and the `origin` that is its file, if any."""
+        return on_device(lambda: self.learner.examples)
+
+    @property
+    def freeze(self) -> bool:
+        return self.learner.freeze
+
+    @freeze.setter
+    def freeze(self, frozen: bool) -> None:
+        on_device(setattr, self.learner, "freeze", frozen)
+
+    @property
+    def framing(self) -> Framing:
+        return self.region.framing
+
+    @framing.setter
+    def framing(self, framing: Framing) -> None:
+        on_device(self.region.aim, framing)
 
     def classify(self, image: ImageLike | Prepared, *, bgr: bool = False) -> Result:
         """Answer one frame, and learn from it. One that cannot be read raises FrameError and changes nothing."""
-        self._encode(image, bgr)
-        answer = self.adapter.step(learn=False if self.freeze else lambda answer: not self._is_unknown(answer))
-        unknown = self._is_unknown(answer)
-        top = tuple((self.names[index], score) for index, score in zip(answer.classes, answer.scores, strict=True))
-        label = UNKNOWN if unknown else top[0][0]
-        return Result(label, top[0][1], top, self.names[answer.zero_shot], answer.reward, unknown)
+        return on_device(self.region.classify, self.prepare(image, bgr=bgr))
 
     def prepare(self, image: ImageLike | Prepared, *, bgr: bool = False, encode: bool = False) -> Prepared:
-        """Decode and resize, which other threads can do while the last frame is classified.
-
-        With `encode`, a CPU also runs the encoder, on this thread alone. A frame for each core is quicker in sum than
-        all cores on each frame, though every frame takes longer.
-        """
+        """Decode and resize on the calling thread. With `encode`, a CPU also runs the encoder there."""
         if isinstance(image, Prepared):
             return image
-        size = self.bundle.image_size
-        fine = self.bundle.backbone.startswith("rn")  # a ResNet minds reduced decoding more than a ViT does
-        whole = read_image(
-            image, size if self.views == 1 else 2 * size, self.framing, bgr=bgr, headroom=2.0 if fine else 1.5
-        )
-        plain = fit_image(whole, size, self.framing, (123, 117, 104))
-        pixels = plain.tobytes()
-        if self.views > 1:
-            return Prepared(pixels, pack(whole, plain, self.views, self.seed))
-        return Prepared(
-            pixels,
-            pixels,
-            self.encoder.embed_on_one_core(pixels) if encode and self.device.runs_on_any_thread else None,
-        )
+        prepared = self.region.prepare(image, bgr)
+        return self.model.encode_ahead(prepared) if encode else prepared
 
     def embed(self, image: ImageLike | Prepared, *, bgr: bool = False) -> memoryview:
-        """CLIP's unit embeddings of the image, float32 (views, width). Nothing is learned."""
-        self._encode(image, bgr)
-        return self.encoder.embeddings.read()
+        """The image's unit embeddings, float32 (views, width). Nothing is learned."""
+        return on_device(self.region.embed, self.prepare(image, bgr=bgr))
 
-    def teach(self, image: ImageLike | Prepared, label: str, *, bgr: bool = False) -> None:
-        """Learn from a labelled example. One that the class already has counts once."""
-        self.method.check_teachable()
-        index, prepared = find_class(label, self.names), self.prepare(image, bgr=bgr)
-        digest = hashlib.sha256(prepared.pixels).hexdigest()[:16]
-        if digest not in (known := self._examples.setdefault(self.names[index], [])):
-            self._encode(prepared)
-            self.adapter.teach(index)
-            known.append(digest)
+    def teach(self, image: ImageLike | Prepared, label: str, *, bgr: bool = False) -> str:
+        """Learn from a labelled example, and return its id. An image counts once, under the label that it got last."""
+        origin = shown(os.path.abspath(image)) if isinstance(image, str | os.PathLike) else None  # noqa: PTH100
+        return on_device(self.region.teach, self.prepare(image, bgr=bgr), label, origin)
 
-    def teach_folder(self, folder: str | os.PathLike[str]) -> None:
-        """Teach with a folder of class folders, for all classes or some. Unreadable images are reported and skipped."""
-        folders = class_folders(folder)
-        labels = {name: self.names[find_class(name, self.names)] for name in folders}  # before any work is done
-        examples = [(file, labels[name]) for name, files in folders.items() for file in files]
-        taught = 0
-        for (file, label), prepared in prefetch(lambda example: self.prepare(example[0]), examples):
-            if isinstance(prepared, FrameError):
-                log.warning("Skipped the example %s: %s", file, prepared)
-            else:
-                self.teach(prepared, label)
-                taught += 1
-        if not taught:
-            raise BpreError(f"None of the examples in {folder} could be read.")
-        log.info("Taught with %d examples of %d classes", taught, len(folders))
+    def teach_folder(self, folder: PathLike) -> None:
+        """Teach with a folder of class folders, and forget what it held before and no longer does."""
+        teach_folder(self.region, Path(folder).expanduser())
+
+    def forget(self, id: str) -> None:
+        """Take back the example that `teach` gave this id."""
+        on_device(self.region.forget, id)
 
     def set_classes(self, classes: ClassSpec) -> None:
         """Add, remove, reorder or describe classes. Those that stay keep what they have learned."""
-        edited = read_classes(classes, self._templates, background=self._background_names)
-        text, learned = text_prototypes(self.bundle, edited, [self.device]), self.checkpoint()
-        self.classes, self._text = edited, text
-        self._start(learned)
+        named = self._read(classes, self.learner.policy)
+        on_device_until_interrupted(lambda check: self.region.set_classes(named, self.model.prototypes(named, check)))
 
     def reset(self, label: str | None = None) -> None:
-        """Forget what one class has learned, or everything."""
-        if label is None:
-            self._start()
-        else:
-            self._start(self.checkpoint(), [self.names[find_class(label, self.names)]])
+        """Forget what one class has learned and been taught, or everything."""
+        on_device(self.region.reset, label)
 
-    def fork(self) -> "Classifier":
-        """A classifier for another camera, on the same thread: the same encoder and classes, and a fresh state."""
-        other = copy.copy(self)
-        other.notes = {}
-        other.reset()
+    def fork(
+        self,
+        classes: ClassSpec | None = None,
+        *,
+        framing: Framing | None = None,
+        background: Sequence[str] | str | None = None,
+    ) -> "Classifier":
+        """A classifier for another camera or region: the same model and options, but for these, and a fresh state."""
+        other, policy = copy.copy(self), self.learner.policy
+        if background is not None:
+            policy = replace(policy, background=_names(background))
+        named = self._read(self.region.classes if classes is None else classes, policy)
+        other.region = self._new_region(named, policy, framing or self.region.asked_framing)
+        other.freeze = self.freeze
         return other
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathLike) -> None:
         """Write a checkpoint, atomically. A file there that this classifier could not load is left untouched."""
         file, checkpoint = Path(path).expanduser().resolve(), self.checkpoint()
         with locked(file):
-            if old := Checkpoint.read(file) if file.exists() else None:
-                old.check_fits(file, checkpoint)
-            checkpoint.replace(file, old)
+            if old := read_checkpoint(file) if file.exists() else None:
+                self.learner.check_fits(old, file)
+            write_checkpoint(file, checkpoint, old)
 
-    def load(self, path: str | os.PathLike[str]) -> None:
+    def load(self, path: PathLike) -> None:
         """Go on from a checkpoint, matching classes by name. Its settings apply where none were given."""
         file = Path(path).expanduser()
-        self.resume(Checkpoint.read(file), file)
-
-    def resume(self, stored: Checkpoint, file: Path) -> None:
-        """As `load`, for a checkpoint that has already been read from `file`."""
-        stored.check_fits(file, self.checkpoint())
-        settings = stored.settings | self._settings
-        for size in self.method.sizes:
-            if settings[size] != stored.settings[size]:
-                raise BpreError(
-                    f"{file} was learned with {size}={stored.settings[size]}, which cannot change. "
-                    "Leave that setting out, or name another file."
-                )
-        self._settings, self.notes = settings, dict(stored.notes)
-        self._start(stored)
+        on_device(self.region.resume, read_checkpoint(file), file)
 
     def checkpoint(self) -> Checkpoint:
         """A copy of all that has been learned, on the host."""
-        return Checkpoint(
-            backbone=self.bundle.backbone,
-            weights=self.bundle.weights,
-            width=self.bundle.width,
-            method=self.method.name,
-            settings={name: self.adapter.settings[name] for name in (*self.method.sizes, *self._settings)},
-            classes=self.classes.recipes(),
-            examples=copy.deepcopy(self._examples),
-            notes=dict(self.notes),
-            state=snapshot(self.adapter),
-        )
+        return on_device(self.region.checkpoint)
 
-    def _start(self, learned: Checkpoint | None = None, forget: Sequence[str] = ()) -> None:
-        adapter = Adapter(
-            self._text,
-            method=self.method.name,
-            settings=self._settings,
-            views=self.views,
-            backend=self.device,
-            embeddings=self.encoder.embeddings,
-        )
-        self._examples = learned.restore(adapter, self.classes.recipes(), forget) if learned else {}
-        self._background = {find_class(name, self.names) for name in self._background_names}
-        adapter.mark_background(self._background)
-        self.adapter = adapter
+    def _read(self, classes: ClassSpec, policy: Policy) -> Classes:
+        named = read_classes(classes, self._templates, background=policy.background)
+        policy.background_rows(named.names)  # a mistake is reported before any prompt is encoded
+        return named
 
-    def _encode(self, image: ImageLike | Prepared, bgr: bool = False) -> None:
-        prepared = self.prepare(image, bgr=bgr)
-        if prepared.embeddings is None:
-            self._upload(prepared.upload)
-            self.encoder.run()
-        else:
-            self.encoder.embeddings.write(prepared.embeddings)
+    def _new_region(self, classes: Classes, policy: Policy, framing: Framing) -> Region:
+        def make(check: Callable[[], None]) -> Region:
+            return Region(self.model, classes, self.model.prototypes(classes, check), policy, framing)
 
-    def _is_unknown(self, answer: Answer) -> bool:
-        return answer.classes[0] in self._background or answer.scores[0] < self.min_score
+        return on_device_until_interrupted(make)
+
+
+def _names(background: Sequence[str] | str) -> list[str]:
+    return split_names(background) if isinstance(background, str) else list(background)

@@ -1,92 +1,33 @@
-"""Sources in, answers out: the loop behind `bpre run`."""
+"""`Stream`: sources in, reports out. It is the loop behind `bpre run`."""
 
-import logging
 import os
-from collections.abc import Generator, Iterable, Mapping
-from contextlib import ExitStack
-from dataclasses import dataclass, field
-from functools import partial
+import queue
+import re
+import threading
+from collections.abc import Callable, Generator, Iterable, Mapping
+from concurrent.futures import Future
+from contextlib import ExitStack, closing
 from pathlib import Path
 
-from bpre.runtime.classifier import Classifier, Prepared, Result
-from bpre.runtime.errors import BpreError, FrameError, UsageError
+from bpre.runtime.classifier import Classifier, PathLike
+from bpre.runtime.errors import UsageError
 from bpre.runtime.imaging.framing import Framing
-from bpre.runtime.imaging.pictures import ImageLike
-from bpre.runtime.keeper import Keeper
-from bpre.runtime.pipeline.changes import Events, Stillness, view_of
-from bpre.runtime.sources.base import Frame, Reading, Source
+from bpre.runtime.pipeline.example_folder import teach_folder
+from bpre.runtime.pipeline.lanes import Lane
+from bpre.runtime.pipeline.pipeline import Pipeline
+from bpre.runtime.pipeline.reports import Counts, Report
+from bpre.runtime.pipeline.saving import Saver
+from bpre.runtime.pipeline.workers import on_device
+from bpre.runtime.routine import MAIN, Routine, example_folders, ledger_path, state_path
+from bpre.runtime.sources.base import Reading, Source
 from bpre.runtime.sources.choose import choose_sources
-from bpre.runtime.sources.intake import Intake
+from bpre.runtime.sources.watch import WatchedFolder
 
-log = logging.getLogger(__name__)
-
-IDLE = 0.1  # seconds between looks at the stop flag and the checkpoints, while no frame comes
-PathLike = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Routine:
-    """What is done around each source's classifier. Each field is the `bpre run` option of the same name."""
-
-    state: PathLike | None = None
-    save_every: float = 60.0
-    examples: PathLike | None = None
-    events: int | None = None
-    skip_still: float | None = None
-
-    def __post_init__(self) -> None:
-        if self.state is not None:
-            path = Path(self.state).expanduser()
-            if path.is_dir() or not path.parent.is_dir():
-                raise UsageError(f"The state must be a file in a folder that exists, and {path} is not.")
-        if not self.save_every >= 0:
-            raise UsageError(f"The time between saves must be 0 seconds or more, not {self.save_every}.")
-        if self.events is not None and self.events < 1:
-            raise UsageError(f"A label must hold for at least 1 frame to be an event, not {self.events}.")
-        if self.skip_still is not None and not 0 < self.skip_still < 100:
-            raise UsageError(f"The stillness threshold is a percentage between 0 and 100, not {self.skip_still}.")
-
-
-@dataclass(frozen=True)
-class Report:
-    """One frame's `result`, or the `error` that it gave instead."""
-
-    source: str
-    frame: int
-    time: float
-    camera: str  # the name of the source whose state answered
-    result: Result | None = None
-    error: str | None = None
-    still: bool = False  # the encoder was skipped, and this is the last result again
-    previous: str | None = None  # in an event, the label that held before
-    image: ImageLike | None = field(default=None, repr=False, compare=False)  # for `read_image`
-    pixels: bytes = field(default=b"", repr=False, compare=False)  # RGB, of the square that the model saw
-
-
-@dataclass(frozen=True)
-class Counts:
-    answered: int
-    still: int  # of those answered
-    bad: int
-    dropped: int
-    reconnects: int
-
-
-@dataclass
-class _Lane:
-    """All that one source has to itself."""
-
-    classifier: Classifier
-    stillness: Stillness | None
-    events: Events | None
-    last: Result | None = None
-    answered: int = 0
-    still: int = 0
-    bad: int = 0
+Delivery = tuple[Report, Future[bool]]
 
 
 class Stream:
-    """Iterate over it, once, for a `Report` on each frame.
+    """Iterate over it, once, for a `Report` on each region of each frame. Any thread may steer it meanwhile.
 
     `sources` are what `bpre run` takes, read as `reading` says. The first is answered by `classifier`, and each other
     by a fork of it; `classifiers` has them by name. `framings` gives sources their own framing, by name.
@@ -100,99 +41,157 @@ class Stream:
         routine: Routine | None = None,
         framings: Mapping[str, Framing] | None = None,
     ) -> None:
-        self.routine = routine = routine or Routine()
+        self.routine, self._reading = routine or Routine(), reading or Reading()
         given = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
         self.sources = [source for source in given if isinstance(source, Source)]
         if (specs := [spec for spec in given if not isinstance(spec, Source)]) or not given:
-            self.sources += choose_sources(specs, reading or Reading())
+            self.sources += choose_sources(specs, self._reading)
         self.classifiers = {each.name: classifier.fork() if n else classifier for n, each in enumerate(self.sources)}
         for name, framing in (framings or {}).items():
             self.classifiers[name].framing = framing
-        self._lanes = {
-            source: _Lane(
-                self.classifiers[source.name],
-                Stillness(routine.skip_still) if routine.skip_still else None,
-                Events(routine.events) if routine.events else None,
-            )
-            for source in self.sources
-        }
-        self._intake = Intake[Prepared](self._prepare, partial(self._prepare, encode=not routine.skip_still))
-        self.stopped = self._begun = False
+        self._first, self._pipeline = classifier, Pipeline(classifier.model)
+        self._steering = threading.RLock()  # a camera's files are opened and read before the pipeline is told of it
+        self._opened = self._begun = False
+
+    @property
+    def stopped(self) -> bool:
+        return self._pipeline.stopped
 
     def stop(self) -> None:
         """End after the frame in hand, even if every source is stalled. Safe in signal handlers and other threads."""
-        self.stopped = True
+        self._pipeline.stop()
 
     def counts(self, source: Source) -> Counts:
-        lane = self._lanes[source]
-        return Counts(lane.answered, lane.still, lane.bad, self._intake.dropped[source], source.reconnects)
+        camera = self._pipeline.cameras.get(source.name)
+        return camera.counts() if camera else Counts(0, 0, 0, 0, 0)
+
+    def add_camera(
+        self, source: PathLike | Source, regions: Classifier | Mapping[str, Classifier] | None = None
+    ) -> str:
+        """Returns its name. `regions` are forks of the stream's classifier, by name; by default, one plain fork."""
+        (camera,) = [source] if isinstance(source, Source) else choose_sources([source], self._reading)
+        if not isinstance(regions, Mapping):
+            regions = {MAIN: regions or self._first.fork()}
+        with self._steering:
+            self._open()
+            self._add_camera(camera, regions)
+            self.sources = [*self.sources, camera]
+            if MAIN in regions:
+                self.classifiers = {**self.classifiers, camera.name: regions[MAIN]}
+        return camera.name
+
+    def remove_camera(self, name: str) -> None:
+        """Its checkpoints are saved and stay, so it can come back."""
+        with self._steering:
+            self._open()
+            self._pipeline.remove_camera(name).result()
+            self.sources = [source for source in self.sources if source.name != name]
+            self.classifiers = {key: each for key, each in self.classifiers.items() if key != name}
+
+    def add_region(self, camera: str, name: str, classifier: Classifier) -> None:
+        """Answer for another part of a camera's frames, with a fork that has its own classes and framing."""
+        with self._steering, ExitStack() as undo:
+            self._open()
+            source = self._pipeline.camera(camera).source
+            self._pipeline.check_region(camera, name, classifier.region)
+            self._pipeline.add_region(camera, self._lane(source, name, classifier, undo)).result()
+            undo.pop_all()
+
+    def remove_region(self, camera: str, name: str) -> None:
+        with self._steering:
+            self._open()
+            self._pipeline.remove_region(camera, name).result()
 
     def __iter__(self) -> Generator[Report, None, None]:
+        """A report counts as delivered once it has been yielded. With `routine.events`, only events and errors are."""
+        with closing(self._deliveries()) as deliveries:
+            for report, receipt in deliveries:
+                try:
+                    if self.routine.shows(report):
+                        yield report
+                except BaseException:
+                    self.stop()  # before the receipt lets it learn from a frame that nobody will see
+                    raise
+                finally:
+                    receipt.set_result(True)
+
+    def run(self, deliver: Callable[[Report], object]) -> None:
+        """Call `deliver` with every report, events or not. If it raises, the run ends with that one undelivered."""
+        with closing(self._deliveries()) as deliveries:
+            for report, receipt in deliveries:
+                deliver(report)
+                receipt.set_result(True)
+
+    def _deliveries(self) -> Generator[Delivery, None, None]:
         if self._begun:
             raise UsageError("A Stream can be iterated once. Keep `iter(stream)` to go on later, or make a new one.")
         self._begun = True
-        state, every, examples = self.routine.state, self.routine.save_every, self.routine.examples
-        with ExitStack() as stack:
-            stack.callback(self._intake.close)
-            keepers = [
-                stack.enter_context(Keeper(lane.classifier, self._state_path(source, state), every))
-                for source, lane in self._lanes.items()
-                if state is not None
-            ]
-            for lane in self._lanes.values():
-                if examples is not None and not self.stopped:
-                    lane.classifier.teach_folder(examples)
-            for source, lane in self._lanes.items():
-                self._intake.start(source, lane.classifier.notes.get(source.name))
-            while not (self.stopped or self._intake.finished):
-                if not (taken := self._intake.take(IDLE)):
-                    self._check_hope()
-                elif report := self._answer(*taken):
-                    yield report
-                for keeper in keepers:
-                    keeper.tick()
+        mailbox: queue.SimpleQueue[Delivery | None] = queue.SimpleQueue()
 
-    def _prepare(self, source: Source, image: ImageLike, encode: bool = False) -> Prepared:
-        return self._lanes[source].classifier.prepare(image, encode=encode)
+        def post(report: Report) -> Future[bool]:
+            mailbox.put((report, receipt := Future[bool]()))
+            return receipt
 
-    def _state_path(self, source: Source, state: PathLike) -> Path:
-        if len(self.sources) == 1:
-            return Path(state)
-        path = source.own_path(Path(state))
-        if Path(state).is_file() and not path.exists():
-            log.warning("%s starts afresh in %s. To go on from %s, copy it there first.", source.name, path, state)
-        return path
-
-    def _answer(self, source: Source, frame: Frame, prepared: Prepared | FrameError) -> Report | None:
-        lane, where = self._lanes[source], (frame.source, frame.number, frame.time, source.name)
-        if frame.bookmark:
-            lane.classifier.notes[source.name] = frame.bookmark
+        self._pipeline.subscribe(post)
+        self._pipeline.ended.add_done_callback(lambda _: mailbox.put(None))
         try:
-            if isinstance(prepared, FrameError):
-                raise prepared
-            still = lane.stillness is not None and lane.stillness.is_still(view_of(prepared.pixels))
-            result = lane.last if still and lane.last else lane.classifier.classify(prepared)
-        except FrameError as error:
-            lane.bad += 1
-            if lane.stillness:
-                lane.stillness.forget()
-            return Report(*where, error=str(error))
-        lane.last = result
-        lane.answered += 1
-        lane.still += still
-        if lane.events and not lane.events.changes(result.label):
-            return None
-        previous = lane.events.previous if lane.events else None
-        image = None if isinstance(frame.image, FrameError) else frame.image
-        return Report(*where, result, still=still, previous=previous, image=image, pixels=prepared.pixels)
+            with self._steering:
+                self._open()
+            self._pipeline.start()
+            yield from iter(mailbox.get, None)
+        finally:
+            self._pipeline.close()
+            self._pipeline.ended.result()
 
-    def _check_hope(self) -> None:
-        """A run that has ever had a frame waits for ever. One that has not most likely has a wrong address."""
-        running = self._intake.running()
-        if (
-            running
-            and all(source.reason_to_give_up for source in running)
-            and not any(x.answered for x in self._lanes.values())
-        ):
-            causes = "; ".join(f"{source.name}: {source.reason_to_give_up}" for source in running)
-            raise BpreError(f"No camera gave a frame ({causes}). Check the address, the password and the network.")
+    def _open(self) -> None:
+        """Resume and teach the first cameras, once."""
+        if self._opened:
+            return
+        self._opened, examples = True, self.routine.examples
+        try:
+            names = [source.name for source in self.sources]
+            folders = example_folders(Path(examples).expanduser(), names, self._first.names) if examples else {}
+            for source in self.sources:
+                regions = {MAIN: self.classifiers[source.name]}
+                self._add_camera(source, regions, len(names) == 1, folders.get(source.name))
+        except BaseException:
+            self._pipeline.close()
+            raise
+
+    def _add_camera(
+        self, source: Source, regions: Mapping[str, Classifier], alone: bool = False, examples: Path | None = None
+    ) -> None:
+        self._pipeline.check_camera(source.name, [each.region for each in regions.values()])
+        with ExitStack() as undo:
+            lanes = [self._lane(source, name, each, undo, alone, examples) for name, each in regions.items()]
+            if self.routine.state is not None and isinstance(source, WatchedFolder):
+                places = [place for lane in lanes if (place := lane.region.watched_until.get(source.name))]
+                source.keep_ledger(ledger_path(Path(self.routine.state).expanduser(), source), *places[:1])
+                undo.callback(source.close)
+            self._pipeline.add_camera(source, lanes).result()
+            undo.pop_all()
+
+    def _lane(
+        self,
+        source: Source,
+        name: str,
+        classifier: Classifier,
+        undo: ExitStack,
+        alone: bool = False,
+        examples: Path | None = None,
+    ) -> Lane:
+        """The classifier, resumed and taught. `undo` closes its checkpoint."""
+        routine, region, saver = self.routine, classifier.region, None
+        if not re.fullmatch(r"[\w-]{1,64}", name):
+            raise UsageError(f"A region's name is made of letters, digits, - and _, and {name!r} is not.")
+        if routine.state is not None:
+            path = state_path(Path(routine.state).expanduser(), source, name, alone).resolve()
+            saver = on_device(Saver, region, path, routine.save_every)
+            undo.callback(on_device, saver.close)
+        if source.is_camera:
+            region.camera = source.name
+        if routine.examples is not None and not self.stopped:
+            own = Path(routine.examples).expanduser() / (source.name if name == MAIN else f"{source.name}.{name}")
+            if examples or (own.parent == Path(routine.examples).expanduser() and own.is_dir() and any(own.iterdir())):
+                teach_folder(region, examples or own)
+        return Lane(name, region, saver, routine.events or 1, routine.skip_still)

@@ -6,8 +6,12 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
+from bpre.models.backbones import BACKBONES, Backbone
 
-def tiny_clip(resnet=False, seed=0, gelu=False):
+TINY = Backbone("tiny", "")
+
+
+def tiny_clip(resnet=False, seed=1, gelu=False):
     """A small random CLIP. Its weights are spread so that different photos, and prompts, get different embeddings."""
     import open_clip
     import torch
@@ -54,7 +58,8 @@ def _bundle(name, tmp_path_factory):
         root.mkdir(parents=True, exist_ok=True)
         with FileLock(root / f"{name}.lock"):
             if not (folder / "bundle.json").exists():
-                export_bundle(tiny_clip if name == "tiny" else lambda: load_clip(name), name, folder)
+                load = tiny_clip if name == TINY.name else lambda: load_clip(name)
+                export_bundle(load, BACKBONES.get(name, TINY), folder)
     return folder
 
 

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,16 @@ FORBIDDEN = {
     "models": {"bpre.cli", "bpre.export", "bpre.runtime"},
     "export": {"bpre.cli"},
 }
+LAYERS = [  # of the runtime: each part imports only from the lines above its own
+    {"errors", "cores", "graphs", "storage"},
+    {"backends"},
+    {"imaging", "classes"},
+    {"model", "learning"},
+    {"sources"},
+    {"pipeline"},
+    {"classifier", "routine"},
+    {"keeper", "stream"},
+]
 
 
 def imports(path):
@@ -37,6 +48,21 @@ def test_imports_point_one_way(folder):
     found = [(path.name, name) for path in (ROOT / folder).rglob("*.py") for name in imports(path)]
     assert found
     assert not [pair for pair in found if any(f"{pair[1]}.".startswith(f"{bad}.") for bad in FORBIDDEN[folder])]
+
+
+def test_imports_point_one_way_within_the_runtime():
+    level = {part: number for number, parts in enumerate(LAYERS) for part in parts}
+    for path in set((ROOT / "runtime").rglob("*.py")) - {ROOT / "runtime" / "__init__.py"}:
+        own = path.relative_to(ROOT / "runtime").parts[0].removesuffix(".py")
+        used = {name.split(".")[2] for name in imports(path) if name.startswith("bpre.runtime.")} - {own}
+        assert own in level and not [part for part in used if level[part] >= level[own]], path
+
+
+def test_each_class_has_a_name_of_its_own():
+    files = [path for folder in ("cli", *FORBIDDEN) for path in (ROOT / folder).rglob("*.py")]
+    nodes = [node for path in files for node in ast.parse(path.read_bytes()).body]
+    names = Counter(node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef))
+    assert len(names) > 50 and [name for name, count in names.items() if count > 1] == []
 
 
 def test_the_runtime_imports_no_array_library(tiny_bundle, photos):

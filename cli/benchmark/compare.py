@@ -22,7 +22,7 @@ LEAST_CLEAR_AGREEMENT = 98.0  # percent
 MOST_STEP_ERROR = 0.02  # logits
 
 Track = Callable[[Sequence[Path], str], Iterable[Path]]  # shows progress
-Step = Callable[[np.ndarray], np.ndarray]  # embeddings to logits
+StepFunction = Callable[[np.ndarray], np.ndarray]  # embeddings to logits
 
 
 class Side(NamedTuple):
@@ -45,7 +45,7 @@ def run_bpre(classifier: Classifier, files: Sequence[Path], track: Track) -> Sid
             with watch.stage("encode"):
                 embeddings.append(np.array(classifier.embed(prepared))[0])
             with watch.stage("step"):
-                labels.append(classifier.adapter.step().classes[0])
+                labels.append(classifier.learner.adapter.step().classes[0])
     list(Stream(classifier, files[:WARM_UP]))
     start = time.perf_counter()
     rate = sum(1 for _ in Stream(classifier, files)) / (time.perf_counter() - start)  # the loop of `bpre run`
@@ -53,7 +53,7 @@ def run_bpre(classifier: Classifier, files: Sequence[Path], track: Track) -> Sid
     return Side(np.array(embeddings), np.array(labels), {"milliseconds": watch.percentiles(), "frames_a_second": rate})
 
 
-def run_pytorch(encoder: "TorchEncoder", step: Step, files: Sequence[Path], track: Track) -> Side:
+def run_pytorch(encoder: "TorchEncoder", step: StepFunction, files: Sequence[Path], track: Track) -> Side:
     for file in files[:WARM_UP]:
         encoder.encode(encoder.decode(file))
     watch, embeddings, labels, start = Stopwatch(), [], [], time.perf_counter()
@@ -72,12 +72,12 @@ def run_pytorch(encoder: "TorchEncoder", step: Step, files: Sequence[Path], trac
 
 def run_probes(classifier: Classifier) -> tuple[np.ndarray, np.ndarray]:
     """This device's embeddings of the bundle's probe images, and those that PyTorch gave at export."""
-    probes = classifier.bundle.probes()
+    probes = classifier.model.bundle.probes()
     found = [np.array(classifier.embed(pixels))[0] for pixels in np.array(probes["pixels"])]
     return np.array(found), np.array(probes["image_embeddings"])
 
 
-def cpu_step(adapter: Adapter) -> Step:
+def cpu_step(adapter: Adapter) -> StepFunction:
     """The adapter's graph and state on the CPU, whose values the test suite holds to PyTorch's."""
     twin = Adapter(adapter.read("text"), method=adapter.method.name, settings=adapter.settings)
     for name in adapter.method.slots:
@@ -90,7 +90,9 @@ def cpu_step(adapter: Adapter) -> Step:
     return step
 
 
-def step_error(adapter: Adapter, reference: Callable[[Adapter], Step], embeddings: np.ndarray, frames: int) -> float:
+def step_error(
+    adapter: Adapter, reference: Callable[[Adapter], StepFunction], embeddings: np.ndarray, frames: int
+) -> float:
     """The largest difference in any logit when both take one step from the same state."""
     errors = []
     for embedding in itertools.islice(itertools.cycle(embeddings[:, None]), frames):
@@ -102,9 +104,9 @@ def step_error(adapter: Adapter, reference: Callable[[Adapter], Step], embedding
 
 def judge(classifier: Classifier, found: np.ndarray, expected: np.ndarray, error: float | None) -> dict[str, Any]:
     """Each figure of agreement, with the limit that it is held to, if any."""
-    cosines, variant = (found * expected).sum(1), classifier.encoder.variant
-    text = np.array(classifier.adapter.read("text"))
-    logits = 100 * expected @ text.T
+    cosines, variant = (found * expected).sum(1), classifier.model.encoder.variant
+    text = np.array(classifier.learner.adapter.read("text"))
+    logits = classifier.model.bundle.logit_scale * expected @ text.T
     same = (found @ text.T).argmax(1) == logits.argmax(1)
     second, best = np.sort(logits)[:, -2:].T
     clear = same[best - second >= CLEAR_MARGIN]

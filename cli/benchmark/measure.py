@@ -80,16 +80,16 @@ def measure(
 
         sides = {"bpre": compare.run_bpre(classifier, files, track)}
         sides["bpre"].speed.update(start)
-        reference: Any = compare.cpu_step if classifier.device.target == "gpu" else None
+        reference: Any = compare.cpu_step if classifier.model.backend.target == "gpu" else None
         if torch and importlib.util.find_spec("open_clip"):
             from bpre.cli.benchmark.pytorch import TorchEncoder, TorchStep
 
             encoder, reference = TorchEncoder(classifier, weights, gelu), TorchStep
-            sides["pytorch"] = compare.run_pytorch(encoder, TorchStep(classifier.adapter), files, track)
+            sides["pytorch"] = compare.run_pytorch(encoder, TorchStep(classifier.learner.adapter), files, track)
             found, expected = sides["bpre"].embeddings, sides["pytorch"].embeddings
         else:
             found, expected = compare.run_probes(classifier)
-    error = reference and compare.step_error(classifier.adapter, reference, expected, min(frames, STEP_FRAMES))
+    error = reference and compare.step_error(classifier.learner.adapter, reference, expected, min(frames, STEP_FRAMES))
     agreement = compare.judge(classifier, found, expected, error)
     if "pytorch" in sides:
         agreement["adapted_agreement"] = {
@@ -102,10 +102,10 @@ def measure(
         accuracy = 100 * float(np.mean(keys[side.labels] == wanted)) if np.isin(wanted, keys).all() else None
         results[name] = {**side.speed, "accuracy": accuracy}
     return {
-        "backbone": classifier.bundle.backbone,
-        "precision": classifier.encoder.precision,
-        "device": classifier.device.name,
-        "method": classifier.method.name,
+        "backbone": classifier.model.bundle.backbone,
+        "precision": classifier.model.encoder.precision,
+        "device": classifier.model.backend.name,
+        "method": classifier.learner.adapter.method.name,
         "classes": len(keys),
         "frames": frames,
         "reference": "pytorch" if "pytorch" in sides else "stored",

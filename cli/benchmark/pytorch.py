@@ -22,7 +22,7 @@ FULL_SIZE = 1 << 16  # asks `read_image` for an image that is not shrunk
 
 class TorchEncoder:
     def __init__(self, classifier: Classifier, weights: Path | None, gelu: bool) -> None:
-        bundle = classifier.bundle
+        bundle = classifier.model.bundle
         torch.set_num_threads(usable_cores())
         clip = load_clip(bundle.backbone, weights, gelu=gelu)
         if identify(clip) != bundle.weights:
@@ -30,9 +30,9 @@ class TorchEncoder:
                 f"{bundle.folder} was exported from other weights. Give the same --weights and --gelu as then, "
                 "or compare with its stored outputs: --no-torch."
             )
-        self.device = "cuda" if classifier.device.target == "gpu" and torch.cuda.is_available() else "cpu"
+        self.device = "cuda" if classifier.model.backend.target == "gpu" and torch.cuda.is_available() else "cpu"
         self._visual = clip.visual.to(self.device)
-        self._transform = open_clip.image_transform(bundle.image_size, is_train=False)
+        self._transform = open_clip.image_transform(bundle.image.size, is_train=False)
 
     def decode(self, path: Path) -> torch.Tensor:
         return self._transform(read_image(path, FULL_SIZE))[None]

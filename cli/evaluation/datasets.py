@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from bpre.cli.evaluation.orders import Rows, unit
+from bpre.models.backbones import BACKBONES
 from bpre.runtime.errors import BpreError, UsageError
 from bpre.runtime.imaging.framing import WHOLE, Framing
-from bpre.runtime.model.bundle import BACKBONES
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Dataset:
     sources: list[str]  # (frames,) what to call each frame
     files: list[Path] | None = None  # (frames,) its image, where there are images
     framing: Framing = WHOLE
+    logit_scale: float = 100.0  # that of OpenAI's CLIP, for an .npz
     backbone: str | None = None
     unreadable: dict[int, str] = field(default_factory=dict)  # frame: why
     stored: dict[str, np.ndarray] = field(default_factory=dict)  # ready-made streams: see `orders.make_stream`

@@ -15,12 +15,12 @@ from bpre.runtime.classes import Classes, class_key, find_class, read_classes
 from bpre.runtime.classifier import Classifier
 from bpre.runtime.errors import BpreError, FrameError, UsageError
 from bpre.runtime.model.bundle import hash_file
-from bpre.runtime.sources.prefetch import prefetch
+from bpre.runtime.pipeline.read_ahead import read_images
 from bpre.runtime.storage import cache_path
 
 log = logging.getLogger(__name__)
 
-PREPARATION = 1  # raise it when a change to decoding, resizing or cropping makes cached embeddings stale
+PREPARATION = 2  # raise it when a change to decoding, resizing or cropping makes cached embeddings stale
 
 
 def choose_classes(
@@ -47,16 +47,16 @@ def choose_classes(
 
 
 def encode(files: list[Path], labels: np.ndarray, classifier: Classifier) -> Dataset:
-    bundle, views = classifier.bundle, classifier.views
-    encoder = bundle.digest(classifier.encoder.variant.file), classifier.device.identity()
-    preparation = PREPARATION, PIL.__version__, classifier.framing, views, classifier.seed if views > 1 else None
+    bundle, views = classifier.model.bundle, classifier.model.views
+    encoder = bundle.digest(classifier.model.encoder.variant.file), classifier.model.backend.identity()
+    preparation = PREPARATION, PIL.__version__, classifier.framing, views, classifier.model.seed if views > 1 else None
     cache = EmbeddingCache(cache_path("embeddings", encoder, preparation), (views, bundle.width))
     unreadable = _fill(cache, files, classifier)
     if len(unreadable) == len(files):
         raise BpreError(f"None of the {len(files):,} images can be read. {files[0]}: {unreadable[0]}.")
     return Dataset(
         list(classifier.names),
-        np.array(classifier.adapter.read("text")),
+        np.array(classifier.learner.adapter.read("text")),
         labels,
         cache,
         views,
@@ -64,6 +64,7 @@ def encode(files: list[Path], labels: np.ndarray, classifier: Classifier) -> Dat
         files=files,
         framing=classifier.framing,
         backbone=bundle.backbone,
+        logit_scale=bundle.logit_scale,
         unreadable=unreadable,
     )
 
@@ -84,7 +85,10 @@ def _fill(cache: EmbeddingCache, files: list[Path], classifier: Classifier) -> d
         log.info("Encoding %s images; %s are in the cache.", f"{len(missing):,}", f"{cached:,}")
     with console.progress() as progress:
         task = progress.add_task("Encoding", total=len(missing))
-        for frame, prepared in prefetch(lambda frame: classifier.prepare(files[frame]), missing):
+        images = read_images(
+            [files[frame] for frame in missing], lambda image, ahead: classifier.prepare(image, encode=ahead)
+        )
+        for (_, prepared), frame in zip(images, missing, strict=True):
             if isinstance(prepared, FrameError):
                 unreadable[frame] = str(prepared)
             else:

@@ -29,7 +29,8 @@ def list_images(path: Path, preset: Preset | None = None, images: Path | None = 
                 f"The preset {preset.name} needs {preset.listing}, which is not in {path} or {usual[0].parent}."
             )
     if path.is_dir():
-        folders = class_folders(path)
+        if not (folders := class_folders(path)):
+            raise UsageError(f"{path} has no class folders with images. Lay it out as {path}/CLASS NAME/photo.jpg.")
         if {name.lower() for name in folders} <= SPLITS:
             raise UsageError(
                 f"{path} holds the parts of a data set ({', '.join(folders)}), not class folders. "

@@ -24,7 +24,7 @@ class Rows(Protocol):
 
 
 @dataclass(frozen=True)
-class Stream:
+class Playlist:
     """Which frames of a data set are played, in what order, and against which of its classes."""
 
     frames: np.ndarray  # (length,) rows of the data set
@@ -56,19 +56,19 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 
 def make_stream(
     order: str, seed: int, labels: np.ndarray, text: np.ndarray, stored: Mapping[str, np.ndarray] | None = None
-) -> Stream:
+) -> Playlist:
     """Stream number `seed` of a kind: the one in `stored` (an .npz's arrays) if it is there, else a generated one."""
     if order not in ORDERS:
         raise UsageError(f"There is no order '{order}'. Choose from {', '.join(ORDERS)}.")
     classes = np.arange(len(text))
     if stored is not None and f"frames_{order}_{seed}" in stored:
         kept = np.unique(stored.get(f"classes_{order}_{seed}", classes))
-        return Stream(stored[f"frames_{order}_{seed}"].astype(np.int64), kept.astype(np.int64), seed)
+        return Playlist(stored[f"frames_{order}_{seed}"].astype(np.int64), kept.astype(np.int64), seed)
     if order == "stored":
-        return Stream(np.arange(len(labels)), classes, seed)
+        return Playlist(np.arange(len(labels)), classes, seed)
     if order == "repeats":
         scenes = make_stream("shuffled", seed, labels, text, stored).frames[:SCENES]
-        return Stream(scenes.repeat(REPEATS), classes, seed, NOISE)
+        return Playlist(scenes.repeat(REPEATS), classes, seed, NOISE)
 
     random = np.random.default_rng(seed)
     frames = random.permutation(len(labels))
@@ -90,7 +90,7 @@ def make_stream(
     elif order == "small":
         classes = _similar(text, present, 2 + seed % 3)
         frames = frames[np.isin(labels[frames], classes)]
-    return Stream(frames, classes, seed)
+    return Playlist(frames, classes, seed)
 
 
 def _runs(frames: np.ndarray, random: np.random.Generator) -> list[np.ndarray]:
@@ -106,10 +106,10 @@ def _similar(text: np.ndarray, present: np.ndarray, count: int) -> np.ndarray:
     return np.sort(np.argsort(-likeness, kind="stable")[:count])
 
 
-def take_examples(stream: Stream, labels: np.ndarray, shots: int) -> tuple[Stream, Stream]:
+def take_examples(stream: Playlist, labels: np.ndarray, shots: int) -> tuple[Playlist, Playlist]:
     """Split a stream into each class's first `shots` frames and the rest. No showing of an example is in the rest."""
     distinct = stream.frames[np.sort(np.unique(stream.frames, return_index=True)[1])]
     chosen = np.concatenate([distinct[labels[distinct] == label][:shots] for label in stream.classes])
     examples = distinct[np.isin(distinct, chosen)]
     rest = stream.frames[~np.isin(stream.frames, chosen)]
-    return Stream(examples, stream.classes, stream.seed), Stream(rest, stream.classes, stream.seed, stream.noise)
+    return Playlist(examples, stream.classes, stream.seed), Playlist(rest, stream.classes, stream.seed, stream.noise)

@@ -10,7 +10,7 @@ import numpy as np
 
 from bpre.cli import console
 from bpre.cli.evaluation.datasets import Dataset
-from bpre.cli.evaluation.orders import Stream, make_stream, take_examples
+from bpre.cli.evaluation.orders import Playlist, make_stream, take_examples
 from bpre.cli.evaluation.trials import Trial
 from bpre.runtime.backends.base import Backend
 from bpre.runtime.errors import BpreError, FrameError, UsageError
@@ -24,7 +24,7 @@ class Run:
     """One trial's answers on one stream. Classes are positions in `stream.classes`."""
 
     trial: Trial
-    stream: Stream  # the frames that were scored
+    stream: Playlist  # the frames that were scored
     taught: int  # examples
     labels: np.ndarray  # (length,)
     predictions: np.ndarray  # (length,)
@@ -63,7 +63,7 @@ def replay_all(
     return results
 
 
-def _streams(dataset: Dataset, order: str, seed: int, shots: int) -> tuple[Stream, Stream]:
+def _streams(dataset: Dataset, order: str, seed: int, shots: int) -> tuple[Playlist, Playlist]:
     """The examples to teach with, and the frames to score."""
     stream = make_stream(order, seed, dataset.labels, dataset.text, dataset.stored)
     stream = replace(stream, frames=stream.frames[~np.isin(stream.frames, list(dataset.unreadable))])
@@ -77,15 +77,22 @@ def _streams(dataset: Dataset, order: str, seed: int, shots: int) -> tuple[Strea
 def replay(
     dataset: Dataset,
     trial: Trial,
-    examples: Stream,
-    stream: Stream,
+    examples: Playlist,
+    stream: Playlist,
     backend: Backend,
     keep_logits: bool = False,
     advance: Callable[[int], None] = lambda frames: None,
 ) -> Run:
     """Teach a fresh state the examples, if its method can be taught, and then have it answer the stream."""
     text = np.ascontiguousarray(dataset.text[stream.classes])
-    adapter = Adapter(text, method=trial.method, settings=trial.settings, views=dataset.views, backend=backend)
+    adapter = Adapter(
+        text,
+        method=trial.method,
+        settings=trial.settings,
+        views=dataset.views,
+        logit_scale=dataset.logit_scale,
+        backend=backend,
+    )
     taught = len(examples.frames) if trial.teachable else 0
     if taught:
         shown = itertools.chain.from_iterable(examples.blocks(dataset.embeddings))

@@ -3,7 +3,7 @@
 import io
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
 
@@ -11,16 +11,16 @@ from PIL import Image, ImageDraw, ImageFont
 
 from bpre.cli.console import printable
 from bpre.cli.running.display import clock
-from bpre.runtime.classifier import Result
 from bpre.runtime.errors import FrameError, UsageError
 from bpre.runtime.imaging.ffmpeg import pyav
 from bpre.runtime.imaging.framing import WHOLE, Framing
 from bpre.runtime.imaging.pictures import Picture, decode_image
+from bpre.runtime.learning.learner import Result
 from bpre.runtime.pipeline.changes import view_of
+from bpre.runtime.pipeline.reports import Report
 from bpre.runtime.sources.base import Source, slug
 from bpre.runtime.sources.files import is_image, is_video
 from bpre.runtime.storage import write_atomically
-from bpre.runtime.stream import Report
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +32,7 @@ IMAGES, VIDEOS = (".jpg", ".jpeg"), (".mp4", ".mkv")
 
 
 class Annotator:
-    def __init__(self, target: Path, sources: Sequence[Source], framings: Mapping[str, Framing]) -> None:
-        self._framings = framings
+    def __init__(self, target: Path, sources: Sequence[Source]) -> None:
         self._paths = {source.name: source.own_path(target) if len(sources) > 1 else target for source in sources}
         self._finite = {source.name for source in sources if source.finite}
         self._kind = "" if target.is_dir() else target.suffix.lower()
@@ -52,12 +51,15 @@ class Annotator:
         (target.parent if self._kind else target).mkdir(parents=True, exist_ok=True)
         self._fonts = _font(22), _font(14)
 
-    def add(self, report: Report) -> None:
-        """A picture that cannot be made or kept costs one warning: the answers matter more."""
-        if report.result is None or report.image is None:
+    def add(self, report: Report, printed: bool) -> None:
+        """One image is kept current with every frame, and the other kinds show the frames whose lines are printed.
+
+        A picture that cannot be made or kept costs one warning: the answers matter more.
+        """
+        if report.result is None or report.image is None or not (printed or self._kind in IMAGES):
             return
         try:
-            canvas = _frame(decode_image(report.image, PICTURE[1], [WHOLE]), self._framings[report.camera])
+            canvas = _frame(decode_image(report.image, PICTURE[1], [WHOLE]), report.framing)
             self._draw_panel(canvas, report, report.result)
             self._write(canvas, report)
         except (FrameError, OSError, UsageError) as error:
@@ -114,7 +116,7 @@ def _frame(whole: Picture, framing: Framing) -> Image.Image:
     """The whole frame, dimmed where the model does not look."""
     (width, height), image = whole.frame_size, whole.read(PICTURE[1], WHOLE)
     left, top, right, bottom = framing.box(width, height)
-    if framing.fit in ("crop", None):
+    if framing.fit == "crop":
         side = min(right - left, bottom - top)
         left, top = (left + right - side) // 2, (top + bottom - side) // 2
         right, bottom = left + side, top + side

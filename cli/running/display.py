@@ -14,8 +14,11 @@ from rich.live import Live
 from rich.text import Text
 
 from bpre.cli.console import errors, output, print_json, printable, progress
+from bpre.cli.stdio import drain_stderr
+from bpre.runtime.pipeline.reports import Report
+from bpre.runtime.pipeline.workers import start_thread
 from bpre.runtime.sources.base import Source
-from bpre.runtime.stream import Report, Stream
+from bpre.runtime.stream import Stream
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +54,7 @@ class Display:
     def __init__(self, stream: Stream, names: Sequence[str], as_json: bool) -> None:
         self.quiet = False
         self._stream = stream
-        self._table = None if as_json or not sys.stdout.isatty() else _Table(names)
+        self._table = None if as_json or not sys.stdout.isatty() else _TableRows(names)
         self._bar = progress()
         self._tasks = {source: self._bar.add_task("Frames", total=None) for source in stream.sources if source.finite}
         self._began = time.monotonic()
@@ -60,18 +63,19 @@ class Display:
         }
         self._live = Live(console=errors, transient=True, auto_refresh=False, redirect_stdout=False)
         self._done = threading.Event()
-        self._thread = threading.Thread(target=self._watch, daemon=True)
+        self._threads: list[threading.Thread] = []
 
     def __enter__(self) -> "Display":
         if errors.is_terminal:
             self._live.start()
-            threading.Thread(target=self._count, daemon=True).start()
-        self._thread.start()
+            self._threads.append(start_thread("count", self._count))
+        self._threads.append(start_thread("status", self._watch))
         return self
 
     def __exit__(self, kind: object, *exception: object) -> None:
         self._done.set()
-        self._thread.join()
+        for thread in self._threads:
+            thread.join()
         self._live.stop()
         seconds = time.monotonic() - self._began
         for source in self._stream.sources if not (self.quiet or kind) else ():
@@ -88,10 +92,12 @@ class Display:
             console.print_json(data=line, indent=None, highlight=False, ensure_ascii=True)
         else:
             print_json(line)
+        if console is errors and sys.stdout.isatty():
+            drain_stderr()  # unlike a log's line, a result must not be dropped
 
     def _count(self) -> None:
         for source, task in self._tasks.items():
-            self._bar.update(task, total=source.count())
+            self._bar.update(task, total=source.count(self._done))
 
     def _watch(self) -> None:
         while not self._done.wait(REFRESH if errors.is_terminal else LOG_EVERY):
@@ -120,7 +126,7 @@ class Display:
         return ", ".join(parts) + f" ({source.name})"
 
 
-class _Table:
+class _TableRows:
     """Rows that line up without waiting for the last one."""
 
     def __init__(self, names: Sequence[str]) -> None:

@@ -1,12 +1,12 @@
 """Ending a run between two frames, whatever asks for the end."""
 
-import os
 import signal
-import sys
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
-Line = TypeVar("Line")
+from bpre.cli.stdio import abandon_stdout
+
 GRACE = 2  # seconds
 
 
@@ -33,17 +33,17 @@ class Interruption:
         elif hasattr(signal, "alarm"):
             signal.alarm(0)
 
-    def print_with(self, show: Callable[[Line], None], line: Line) -> bool:
-        """False if the reader has gone, or has stopped reading while the run is asked to end."""
+    @contextmanager
+    def printing(self) -> Iterator[None]:
+        """Raises BrokenPipeError if the reader has gone, or has stopped reading while the run is asked to end."""
         try:
             self._printing = True
-            show(line)
+            yield
+        except OSError:
+            abandon_stdout()
+            raise
+        finally:
             self._printing = False
-        except BrokenPipeError:
-            self._printing = False
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
-            return False
-        return True
 
     def _on_signal(self, number: int, frame: Any) -> None:
         self._stop()
@@ -57,3 +57,4 @@ class Interruption:
             signal.signal(handled, signal.SIG_DFL)
         if self._printing:
             raise BrokenPipeError
+        signal.alarm(GRACE)  # the frame in hand may yet meet a full pipe

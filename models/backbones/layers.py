@@ -11,10 +11,9 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-Encoder = TypeVar("Encoder", bound=nn.Module)
+from bpre.models.backbones import MEAN, STD
 
-MEAN = (0.48145466, 0.4578275, 0.40821073)
-STD = (0.26862954, 0.26130258, 0.27577711)
+Encoder = TypeVar("Encoder", bound=nn.Module)
 
 
 class Linear(nn.Module):

@@ -12,10 +12,12 @@ Settings = dict[str, Tensor]  # float32 scalars
 
 @dataclass(frozen=True)
 class Slot:
-    """One tensor of a state. It starts as zeros, unless `Method.start` says otherwise."""
+    """One tensor of a state. It starts as zeros, unless `MethodSource.start` says otherwise."""
 
     dims: tuple[str | int, ...]  # "classes" (first, if at all), "width", one of the method's sizes, or a number
     dtype: str = "float32"  # or "int64", for counters
+    # "step", "teach" or "runtime". No tensor has two writers, so taking an example back is teaching the others again.
+    written_by: str = "step"
     from_text: bool = False  # starts afresh when its class's prompts change
     show: str = ""  # its column in `bpre state show`
 
@@ -31,25 +33,27 @@ class Setting:
     frozen: float | None = None  # its value under --freeze, where the state stands still, if that must differ
 
 
-class Step(NamedTuple):
+class Outcome(NamedTuple):
     changed: State  # only the tensors that this function writes
     logits: Tensor  # classes; their softmax is the score that users see
     reward: Tensor  # scalar
 
 
-class Method:
-    """Every state also holds `text` (classes, width): the unit text prototypes, which nothing changes."""
+class MethodSource:
+    """Every state also holds `text` (classes, width), the unit text prototypes, and the backbone's `logit_scale`."""
 
     name: ClassVar[str]
+    state_version: ClassVar[int] = 1  # raise it when the slots change, and add a migration to the runtime
+    progress: ClassVar[str] = "frames"  # a small slot that changes whenever something worth saving is learned
     slots: ClassVar[Mapping[str, Slot]] = {}
     settings: ClassVar[Mapping[str, Setting]] = {}
     sizes: ClassVar[Mapping[str, Setting]] = {}  # settings that are dimensions, such as "queue"
 
     def start(self, state: State) -> State:
-        """The tensors that do not start as zeros, from a state that holds only `text`."""
+        """The tensors that do not start as zeros, from a state that holds only `text` and `logit_scale`."""
         return {}
 
-    def step(self, state: State, views: Tensor, settings: Settings) -> Step:
+    def step(self, state: State, views: Tensor, settings: Settings) -> Outcome:
         """Answer one frame and learn from it. `views` (views, width) are unit embeddings, the plain one first."""
         raise NotImplementedError
 

@@ -4,20 +4,22 @@ import torch
 from torch import Tensor
 
 from bpre.models.methods import parts
-from bpre.models.methods.base import Method, Setting, Settings, Slot, State, Step
+from bpre.models.methods.base import MethodSource, Outcome, Setting, Settings, Slot, State
 from bpre.models.methods.parts import Queue, unit
 from bpre.models.methods.residual import RESIDUAL_SETTINGS, RESIDUAL_SLOTS, answer_and_evolve
 
 
-class Bpre(Method):
+class Bpre(MethodSource):
     name = "bpre"
+    state_version = 2
     sizes = parts.QUEUE_SIZE
     slots = {
         "frames": Slot((), "int64"),
         "phase": Slot((), "int64"),  # frames since the last multiple of `interval`
         "visual": Slot(("classes", "width"), from_text=True),
-        "example_sum": Slot(("classes", "width")),
-        "taught": Slot(("classes",), "int64", show="examples"),
+        "visual_marks": Slot(("classes",), from_text=True),
+        "example_sum": Slot(("classes", "width"), written_by="teach"),
+        "taught": Slot(("classes",), "int64", written_by="teach", show="examples"),
         **Queue.slots(),
         **parts.HISTORY_SLOTS,
         **RESIDUAL_SLOTS,
@@ -36,12 +38,15 @@ class Bpre(Method):
     def start(self, state: State) -> State:
         return {"evolved": state["text"], "visual": state["text"]}
 
-    def step(self, state: State, views: Tensor, settings: Settings) -> Step:
+    def step(self, state: State, views: Tensor, settings: Settings) -> Outcome:
         text = unit(state["evolved"])
-        sample = parts.select_views(views, text, settings)
+        sample = parts.select_views(state, views, text, settings)
         label = sample.logits.argmax(0, keepdim=True)
+        marks, retaught = parts.retaught(state, state["example_sum"])
+        first = torch.where(state["taught"][:, None] > 0, unit(state["example_sum"]), state["text"])  # Eq. 9
+        visual = torch.where(retaught[:, None], first, state["visual"])
         novelty, history = parts.diversity(state, sample.feature)
-        reward = parts.reward(state["visual"], sample, novelty, state["frames"], settings)
+        reward = parts.reward(visual, sample, novelty, state["frames"], settings)
 
         queue, frames = Queue.of(state), state["frames"] + 1
         confident = parts.spread(sample.entropy, sample.logits) <= settings["threshold"]
@@ -50,15 +55,17 @@ class Bpre(Method):
         means, occupied = queue.blend(queue.rewards / settings["tau_queue"]), queue.occupied()  # Eq. 11
 
         pull = ((admitted & (state["phase"] == 0)).float() * occupied * (1 - settings["momentum"]))[:, None]
-        visual = unit(state["visual"] * (1 - pull) + means * pull)  # Eq. 10
+        visual = unit(visual * (1 - pull) + means * pull)  # Eq. 10
 
         offset = settings["gamma"] * (visual - state["text"])
         logits, evolution = answer_and_evolve(state, text, unit(means), occupied, sample, settings, offset)
         counters = {"frames": frames, "phase": parts.advance(state["phase"], settings["interval"])}
-        return Step({"visual": visual, **counters, **queue.state(), **history, **evolution}, logits, reward)
+        return Outcome(
+            {"visual": visual, "visual_marks": marks, **counters, **queue.state(), **history, **evolution},
+            logits,
+            reward,
+        )
 
     def teach(self, state: State, example: Tensor, label: Tensor, settings: Settings) -> State:
-        """Eq. 9: a class's visual prototype starts as the mean of its labelled images."""
         total = state["example_sum"] + label[:, None] * example
-        visual = torch.where(label[:, None] > 0, unit(total), state["visual"])
-        return {"example_sum": total, "taught": state["taught"] + label.long(), "visual": visual}
+        return {"example_sum": total, "taught": state["taught"] + label.long()}

@@ -6,14 +6,15 @@ import torch
 from torch import Tensor
 
 from bpre.models.methods import parts
-from bpre.models.methods.base import Method, Slot, State
+from bpre.models.methods.base import MethodSource, Slot, State
 
 TOP = 5  # classes in an answer
 SETTING, NEXT = "setting_", "next_"  # prefixes of a setting's input and a state tensor's output
 
 
-def slots_of(method: Method) -> dict[str, Slot]:
-    return {"text": Slot(("classes", "width"), from_text=True), **method.slots}
+def slots_of(method: MethodSource) -> dict[str, Slot]:
+    text, scale = Slot(("classes", "width"), written_by="runtime"), Slot((), written_by="runtime")
+    return {"text": text, "logit_scale": scale, **method.slots}
 
 
 def zeros(slot: Slot, sizes: Mapping[str, int]) -> Tensor:
@@ -24,7 +25,7 @@ def zeros(slot: Slot, sizes: Mapping[str, int]) -> Tensor:
 class MethodGraph(torch.nn.Module):
     """`role` is "start", "step" or "teach". `inputs` gives the name and schema of each argument, in order."""
 
-    def __init__(self, method: Method, role: str) -> None:
+    def __init__(self, method: MethodSource, role: str) -> None:
         super().__init__()
         self.method, self.role = method, role
         self.inputs = slots_of(method)

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from bpre.models.methods.base import Setting, Settings, Slot, State
 
-LOGIT_SCALE = 100.0  # CLIP's own
 NEVER = -1e9  # a logit or rank that cannot win. Unlike -inf, it is safe to multiply by zero
+SAME_MARK = 1e-6  # more than another device or another order of teaching would round differently
 
 QUEUE_SIZE = {"queue": Setting(3, 1, 64, "frames that each class's queue keeps")}
 VIEW_SETTINGS = {
@@ -63,7 +63,17 @@ def advance(counter: Tensor, period: Tensor) -> Tensor:
 
 def zero_shot(state: State, views: Tensor) -> Tensor:
     """Plain CLIP's logits for the plain view."""
-    return LOGIT_SCALE * project(state["text"], views[:1])  # classes
+    return state["logit_scale"] * project(state["text"], views[:1])  # classes
+
+
+def retaught(state: State, examples: Tensor) -> tuple[Tensor, Tensor]:
+    """A mark of each class's `examples` (classes, width), and whether it differs from the one in `visual_marks`.
+
+    Teaching leaves the prototypes alone, so that it can be undone. The step starts a prototype again when it sees
+    that its class's examples have changed. One coordinate of their sum or mean is enough to tell.
+    """
+    marks = examples[:, :1].squeeze(1)
+    return marks, (marks - state["visual_marks"]).abs() > SAME_MARK
 
 
 class Sample(NamedTuple):
@@ -73,9 +83,9 @@ class Sample(NamedTuple):
     logits: Tensor  # classes
 
 
-def select_views(views: Tensor, prototypes: Tensor, settings: Settings) -> Sample:
+def select_views(state: State, views: Tensor, prototypes: Tensor, settings: Settings) -> Sample:
     """Keep the most confident of a frame's `views` (views, width). A single view is kept as it is."""
-    logits = LOGIT_SCALE * (views @ prototypes.T)  # views, classes
+    logits = state["logit_scale"] * (views @ prototypes.T)  # views, classes
     entropies, index = entropy(logits), positions(views)
     mine, others = entropies[:, None], entropies[None, :]
     ahead = (others < mine) | ((others == mine) & (index[None, :] < index[:, None]))  # TopK would fix the view count

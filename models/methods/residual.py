@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from bpre.models.methods.base import Setting, Settings, Slot, State
-from bpre.models.methods.parts import LOGIT_SCALE, NEVER, Sample, entropy, positions, project, spread, unit
+from bpre.models.methods.parts import NEVER, Sample, entropy, positions, project, spread, unit
 
 ADAM_EPSILON = 1e-3
 SURE = 0.1  # the spread of an answer below which the text prototypes evolve
@@ -45,21 +45,22 @@ def answer_and_evolve(
         gradient = gradient if scale is None else gradient / scale
         return settings["lr"] * gradient / (gradient.abs() + ADAM_EPSILON)
 
+    logit_scale = state["logit_scale"]
     cached = affinity(keys, sample.feature)
     scores = shifted(sample.logits + cached, sample.feature)
     by_score = -scores.softmax(0) * (scores.log_softmax(0) + entropy(scores))  # classes
 
     index = positions(keys)
-    matches = (LOGIT_SCALE * (keys @ text.T) + (1 - occupied) * NEVER).softmax(1)  # classes, classes
-    weight = occupied * (LOGIT_SCALE * settings["align"] / occupied.sum().clamp(min=1))
+    matches = (logit_scale * (keys @ text.T) + (1 - occupied) * NEVER).softmax(1)  # classes, classes
+    weight = occupied * (logit_scale * settings["align"] / occupied.sum().clamp(min=1))
     by_match = (matches - (index[:, None] == index[None, :]).float()) * weight[:, None]
 
-    by_text = (LOGIT_SCALE * by_score)[:, None] * sample.feature + by_match.T @ keys
+    by_text = (logit_scale * by_score)[:, None] * sample.feature + by_match.T @ keys
     by_keys = (by_score * settings["beta"] * cached)[:, None] * sample.feature + by_match @ text
     evolved = state["evolved"]
     new_text = unit(evolved - descend(by_text, text, (evolved * text).sum(1, keepdim=True)))
     new_keys = unit(keys - descend(by_keys, keys))
-    logits = shifted(LOGIT_SCALE * project(new_text, sample.plain) + affinity(new_keys, sample.plain), sample.plain)
+    logits = shifted(logit_scale * project(new_text, sample.plain) + affinity(new_keys, sample.plain), sample.plain)
 
     sure = spread(entropy(logits), logits) < SURE
     evolutions = state["evolutions"] + sure.long()

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 
 from bpre.models.methods import parts
-from bpre.models.methods.base import Method, Setting, Settings, Slot, State, Step
+from bpre.models.methods.base import MethodSource, Outcome, Setting, Settings, Slot, State
 from bpre.models.methods.parts import Queue
 
 
-class Tda(Method):
+class Tda(MethodSource):
     name = "tda"
     sizes = {**parts.QUEUE_SIZE, "negatives": Setting(2, 1, 64, "unsure frames that each class keeps")}
     slots = {"frames": Slot((), "int64"), **Queue.slots(rank="-entropy"), **Queue.slots("negatives", "-entropy")}
@@ -23,9 +23,9 @@ class Tda(Method):
         "view_share": parts.VIEW_SETTINGS["view_share"],
     }
 
-    def step(self, state: State, views: Tensor, settings: Settings) -> Step:
+    def step(self, state: State, views: Tensor, settings: Settings) -> Outcome:
         text, frames = state["text"], state["frames"] + 1
-        sample = parts.select_views(views, text, settings)
+        sample = parts.select_views(state, views, text, settings)
         offered = (sample.logits.argmax(0, keepdim=True), sample.feature, -sample.entropy, frames)
         spread = parts.spread(sample.entropy, sample.logits)
         unsure = (spread > settings["unsure_from"]) & (spread < settings["unsure_to"])
@@ -36,10 +36,10 @@ class Tda(Method):
             return queue.filled().float() * torch.exp(beta * (cosines - 1))  # classes, slots
 
         # The head is frozen, so an unsure frame's probabilities follow from its feature and need no state of their own.
-        probabilities = (parts.LOGIT_SCALE * (negatives.features.flatten(0, 1) @ text.T)).softmax(1)
+        probabilities = (state["logit_scale"] * (negatives.features.flatten(0, 1) @ text.T)).softmax(1)
         blamed = (probabilities > settings["negative_mask"]).float()  # classes * slots, classes
         against = (affinity(negatives, settings["negative_beta"]).reshape(1, -1) @ blamed).squeeze(0)
         support = affinity(positives, settings["beta"]).sum(1)
         logits = sample.logits + settings["alpha"] * support - settings["negative_alpha"] * against
         changed = {"frames": frames, **positives.state(), **negatives.state("negatives")}
-        return Step(changed, logits, torch.zeros_like(sample.entropy))
+        return Outcome(changed, logits, torch.zeros_like(sample.entropy))

@@ -4,13 +4,13 @@ import torch
 from torch import Tensor
 
 from bpre.models.methods import parts
-from bpre.models.methods.base import Method, Settings, Slot, State, Step
+from bpre.models.methods.base import MethodSource, Outcome, Settings, Slot, State
 
 
-class ZeroShot(Method):
+class ZeroShot(MethodSource):
     name = "zero-shot"
     slots = {"frames": Slot((), "int64")}
 
-    def step(self, state: State, views: Tensor, settings: Settings) -> Step:
+    def step(self, state: State, views: Tensor, settings: Settings) -> Outcome:
         logits = parts.zero_shot(state, views)
-        return Step({"frames": state["frames"] + 1}, logits, torch.zeros_like(state["frames"], dtype=logits.dtype))
+        return Outcome({"frames": state["frames"] + 1}, logits, torch.zeros_like(state["frames"], dtype=logits.dtype))

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from bpre.runtime.backends.session import Session
 from bpre.runtime.backends.tensor import Memory, Tensor
+from bpre.runtime.backends.weights import LOADING, detached_from
 from bpre.runtime.errors import BpreError
 
 TEXT_BATCH = 32  # prompts that go through together where shapes are fixed
@@ -47,7 +49,12 @@ class Backend(ABC):
         return Tensor(shape, dtype, self.memory())
 
     def open_encoder(self, file: EncoderFile, dims: Mapping[str, int], threads: int | None = None) -> Graph:
-        return self.open_graph(file.locate(), dims, replay=file.kind == "image", threads=threads, lean=True)
+        path = file.locate()
+        lasts = file.kind == "image"  # a text encoder is gone in seconds, and its large table is worth leaving mapped
+        with LOADING, detached_from(path.parent) if lasts else nullcontext():
+            session = self.open_graph(path, dims, replay=lasts, threads=threads, lean=True)
+        file.locate()  # again, as it may have been overwritten while it was read
+        return session
 
     @abstractmethod
     def start(self) -> None:

@@ -1,6 +1,5 @@
 """An NVIDIA GPU whose encoders are TensorRT engines, run by TensorRT's own runtime on our tensors' addresses."""
 
-import hashlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -10,14 +9,13 @@ from bpre.runtime.backends.cuda import CUDA, Cuda
 from bpre.runtime.backends.libraries import tensorrt, tensorrt_runtime
 from bpre.runtime.backends.tensor import Tensor
 from bpre.runtime.errors import BpreError
-from bpre.runtime.storage import cache_path, write_atomically
+from bpre.runtime.storage import cache_path, sealed, unsealed, write_atomically
 
 # The smallest and largest batch of each optimisation profile: one frame and a batch of views, or a batch of prompts.
 # An engine holds working memory for its largest batch, so more views than that go through in turns.
 PROFILES = {"image": ((1, 1), (1, 32)), "text": ((TEXT_BATCH, TEXT_BATCH),)}
 INPUTS = {"image": ("pixels",), "text": ("tokens", "ends")}
 RECIPE = 1  # raise it when a change to the builder makes older engines unfit
-SEAL = hashlib.sha256().digest_size
 
 
 class TensorRt(Cuda):
@@ -51,17 +49,17 @@ class EngineFile:
 
     def read(self) -> memoryview:
         try:
-            stored = memoryview(self.path.read_bytes())
+            plan = unsealed(self.path)
         except FileNotFoundError:
             raise BpreError(self.refusal() or "it has no engine for this GPU and TensorRT") from None
         except OSError as error:
             raise BpreError(f"its engine {self.path} cannot be read ({error.strerror})") from error
-        if stored[:SEAL] != self._seal(stored[SEAL:]):
+        if plan is None:
             raise BpreError("its engine is damaged, or was built for something else")
-        return stored[SEAL:]
+        return plan
 
     def write(self, plan: memoryview) -> None:
-        self._keep(self.path, b"".join((self._seal(plan), plan)), in_place_of=self._refusal)
+        self._keep(self.path, sealed(self.path, plan), in_place_of=self._refusal)
 
     def refuse(self, reason: str) -> None:
         """Remember that the engine came out wrong, as finding that out again would take minutes."""
@@ -72,12 +70,6 @@ class EngineFile:
             return self._refusal.read_text()
         except OSError:
             return None
-
-    def _seal(self, plan: memoryview) -> bytes:
-        """Covers the key too, so that an engine made for something else does not pass under this name."""
-        digest = hashlib.sha256(self.path.name.encode())
-        digest.update(plan)
-        return digest.digest()
 
     def _keep(self, path: Path, data: bytes, in_place_of: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)

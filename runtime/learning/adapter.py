@@ -37,6 +37,7 @@ class Adapter:
         method: str = DEFAULT_METHOD,
         settings: Mapping[str, float] | None = None,
         views: int = 1,
+        logit_scale: float = 100.0,
         backend: Backend = CPU,
         embeddings: Tensor | None = None,
     ) -> None:
@@ -53,7 +54,9 @@ class Adapter:
 
         self._state = {name: self._slot(name) for name in self.method.slots}
         self._state["text"].write(text)
-        self._keep(self._run_once(self._session("start"), {}))
+        self._state["logit_scale"].write(array("f", [logit_scale]))
+        self._starting = self._session("start")
+        self._keep(self._run_once(self._starting, {}))
         if not is_finite(self.read("text")):
             raise UsageError("A text prototype holds values that are not finite.")
 
@@ -98,6 +101,11 @@ class Adapter:
         changed = self._run_once(self._teaching, {"label": one_hot, "length": length})
         _check_embedding(length.read()[()])
         self._keep(changed)
+
+    def unteach(self) -> None:
+        """Put all that teaching writes back to how it starts."""
+        first = self._run_once(self._starting, {})
+        self._keep({name: first.get(name) or self._slot(name) for name in self.method.written_by("teach")})
 
     def mark_background(self, classes: Collection[int]) -> None:
         """Tell a method that cares which classes it will never see, as their frames are not learned from."""

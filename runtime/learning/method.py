@@ -14,11 +14,12 @@ METHODS = (DEFAULT_METHOD, "bpre", "zero-shot", "tda", "dpe")
 
 
 @dataclass(frozen=True)
-class Slot:
+class StateTensor:
     """One tensor of a state. Where it has a row for each class, that is its first axis."""
 
     dims: list[str | int]
     dtype: str
+    written_by: str  # "step", "teach" or "runtime"
     from_text: bool
     show: str
 
@@ -36,9 +37,14 @@ class Method:
             raise UsageError(f"There is no method {name!r}. Choose one of: {', '.join(METHODS)}.")
         schema = json.loads((GRAPHS / f"{name}.json").read_bytes())
         self.name = name
-        self.slots = {key: Slot(**slot) for key, slot in schema["slots"].items()}
+        self.state_version: int = schema["state_version"]
+        self.progress: str = schema["progress"]  # the tensor that changes when something worth saving is learned
+        self.slots = {key: StateTensor(**slot) for key, slot in schema["slots"].items()}
         self.sizes = tuple(schema["sizes"])  # the settings that are dimensions
         self.settings: dict[str, dict] = schema["sizes"] | schema["settings"]  # default, low, high, help
+
+    def written_by(self, writer: str) -> list[str]:
+        return [name for name, slot in self.slots.items() if slot.written_by == writer]
 
     def graph(self, role: str) -> Path:
         return GRAPHS / f"{self.name}.{role}.onnx"

@@ -7,17 +7,18 @@ import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 import safetensors
 
 from bpre.runtime.errors import BpreError, DamagedBundleError
+from bpre.runtime.model.migrations import MIGRATIONS
 from bpre.runtime.storage import cache_path, write_cache
 
-BACKBONES = ("vit-b16", "rn50", "vit-b32", "vit-l14")
 DEFAULT_MODEL = "vit-b16"
 PRECISIONS = ("fp32", "fp16", "int8")
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "bundle.json"
 PROBES = "probes.safetensors"
 TOKENIZER = "tokenizer.json"
@@ -38,34 +39,50 @@ class Variant:
 
 
 @dataclass(frozen=True)
+class ImageNeeds:
+    size: int  # of the square, in pixels
+    mean: tuple[float, ...]  # for red, green and blue; the graph itself subtracts it, and divides by `std`
+    std: tuple[float, ...]
+    fit: str  # how a frame is made square, unless the user says otherwise
+    headroom: float  # a large JPEG may be decoded small, but must stay this many times `size`
+
+    @property
+    def neutral_colour(self) -> tuple[int, ...]:
+        """The colour that the encoder sees as zero."""
+        return tuple(round(255 * value) for value in self.mean)
+
+
+@dataclass(frozen=True)
+class TextNeeds:
+    context_length: int  # the most tokens in a prompt
+    cleaning: tuple[str, ...]  # what is done to a prompt before it is tokenized, in order
+    pad_id: int
+    always_padded: bool  # the encoder reads its padding, so every prompt must be of the full length
+
+
+@dataclass(frozen=True)
 class Bundle:
     folder: Path
     backbone: str
     weights: str  # identifies the weights alone: equal for every precision
-    image_size: int
     width: int
-    context_length: int
+    logit_scale: float  # from a cosine to a logit
+    image: ImageNeeds
+    text: TextNeeds
     graphs: tuple[Variant, ...]  # fastest first
     hashes: Mapping[str, str]
 
     @staticmethod
     def open(model: str | os.PathLike[str]) -> "Bundle":
         """Open a bundle's folder, or the bundle that `bpre export` wrote by default for a backbone's name."""
-        named = isinstance(model, str) and model in BACKBONES
+        named = isinstance(model, str) and re.fullmatch(r"\w[\w-]*", model)
         folder = Path(model).expanduser()
-        if named and (is_bundle(default_folder(str(model))) or not is_bundle(folder)):
+        if named and is_bundle(default_folder(str(model))):
             folder = default_folder(str(model))
         if not (folder / MANIFEST).is_file():
-            if named:
-                raise BpreError(
-                    f"{model} has not been exported yet. Run: bpre export --backbone {model}, "
-                    "or give the folder of a copied bundle as the model."
-                )
             cause = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
-            raise BpreError(
-                f"{folder} is not a bundle: {cause}. "
-                f"Give a folder that `bpre export` wrote, or one of {', '.join(BACKBONES)}."
-            )
+            fix = f"If it is a backbone's name, export it first: bpre export --backbone {model}" if named else ""
+            raise BpreError(f"{folder} is not a bundle: {cause}. Give a folder that `bpre export` wrote. {fix}".strip())
         return _read_manifest(folder.resolve())
 
     def manifest(self) -> bytes:
@@ -100,7 +117,7 @@ class Bundle:
 
     def _check(self, file: str) -> None:
         path = self.folder / file
-        fix = "Copy the whole bundle again, or export it again."
+        fix = "Copy the whole bundle again, or export it again. If it has just been replaced, start bpre again."
         try:
             status = path.stat()
             # Hashing takes longer than all the rest of a start, so a file is hashed again only once it has changed.
@@ -143,15 +160,24 @@ def _read_manifest(folder: Path) -> Bundle:
     path = folder / MANIFEST
     try:
         fields = json.loads(path.read_bytes())
-        if (version := fields["bpre_bundle"]) != FORMAT:
+        if (version := fields["bpre_bundle"]) > FORMAT:
             raise BpreError(
-                f"{folder} is a bundle of format {version}, and this bpre reads format {FORMAT}. "
-                "Install the same version of bpre here as where it was exported, or export it again."
+                f"{folder} is a bundle of format {version}, and this bpre reads up to format {FORMAT}. "
+                "Upgrade bpre here, or export it again with this version."
             )
-        graphs = tuple(Variant(**{**graph, "targets": tuple(graph["targets"])}) for graph in fields["graphs"])
-        sizes = [int(fields[name]) for name in ("image_size", "width", "context_length")]
+        for older in range(version, FORMAT):
+            fields = MIGRATIONS[older](fields)
+        graphs = tuple(Variant(**_with_tuples(graph)) for graph in fields["graphs"])
         bundle = Bundle(
-            folder, fields["backbone"], fields["weights"], sizes[0], sizes[1], sizes[2], graphs, dict(fields["hashes"])
+            folder,
+            fields["backbone"],
+            fields["weights"],
+            int(fields["width"]),
+            float(fields["logit_scale"]),
+            ImageNeeds(**_with_tuples(fields["image"])),
+            TextNeeds(**_with_tuples(fields["text"])),
+            graphs,
+            dict(fields["hashes"]),
         )
         for file in (PROBES, TOKENIZER, *(part for graph in graphs for part in bundle._parts(graph.file))):
             if not re.fullmatch(r"\w[\w.-]*", file):
@@ -164,3 +190,7 @@ def _read_manifest(folder: Path) -> Bundle:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise BpreError(f"{path} is damaged ({cause}). Copy the bundle again, or export it again.") from error
     return bundle
+
+
+def _with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in dict(fields).items()}

@@ -8,7 +8,7 @@ import json
 import logging
 import shlex
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from bpre.runtime.backends.base import TEXT_BATCH, Backend, EncoderFile, Graph
@@ -18,7 +18,7 @@ from bpre.runtime.backends.tensor import Tensor
 from bpre.runtime.errors import BpreError, DamagedBundleError, UsageError
 from bpre.runtime.model.bundle import PROBES, Bundle, Variant
 from bpre.runtime.model.probes import Agreement
-from bpre.runtime.storage import cache_path, write_cache
+from bpre.runtime.storage import cache_path, read_cache, write_cache
 
 log = logging.getLogger(__name__)
 
@@ -56,9 +56,17 @@ class ImageEncoder:
         return embeddings.read()
 
 
-def encode_tokens(bundle: Bundle, backends: Sequence[Backend], tokens: Sequence[Sequence[int]]) -> memoryview:
+def encode_tokens(
+    bundle: Bundle,
+    backends: Sequence[Backend],
+    tokens: Sequence[Sequence[int]],
+    between_batches: Callable[[], None] = lambda: None,
+) -> memoryview:
     """The unit embeddings (prompts, width) of unpadded prompts. The text encoder is loaded for this call alone."""
-    embeddings = _embed_tokens(_fastest(bundle, "text", backends, TEXT_BATCH), bundle, tokens)
+    encoder = _fastest(bundle, "text", backends, TEXT_BATCH)
+    embeddings = _embed_tokens(encoder, bundle, tokens, between_batches)
+    bundle.path(encoder.variant.file)  # raises if the file was overwritten meanwhile
+    del encoder
     if trim := getattr(ctypes.pythonapi, "malloc_trim", None):  # glibc would keep the freed weights
         trim(0)
     return embeddings
@@ -97,7 +105,7 @@ def open_encoder(bundle: Bundle, variant: Variant, backend: Backend, batch: int 
     """Load a variant, without running the probes."""
     dims = {"batch": batch}
     if variant.kind == "text":
-        dims = {"batch": batch, "length": bundle.context_length} if backend.fixed_shapes else {}
+        dims = {"batch": batch, "length": bundle.text.context_length} if backend.fixed_shapes else {}
     return OpenEncoder(backend.open_encoder(encoder_file(bundle, variant), dims), variant, backend)
 
 
@@ -147,9 +155,9 @@ def _proven(bundle: Bundle, variant: Variant, backend: Backend, batch: int) -> O
     """A GPU runs the probes at every start, in a moment. A CPU takes seconds, so its verdict is kept."""
     verdict = cache_path("verdicts", bundle.digest(variant.file), bundle.digest(PROBES), backend.identity(), batch)
     encoder = None
-    try:
-        agreement = Agreement(*map(float, json.loads(verdict.read_bytes())))
-    except (OSError, ValueError, TypeError):
+    if kept := read_cache(verdict):
+        agreement = Agreement(*json.loads(kept))
+    else:
         encoder = open_encoder(bundle, variant, backend, batch)
         agreement = probe(encoder, bundle, batch)
         if backend is CPU:
@@ -160,30 +168,37 @@ def _proven(bundle: Bundle, variant: Variant, backend: Backend, batch: int) -> O
 
 
 def _image_tensors(bundle: Bundle, backend: Backend, batch: int) -> tuple[Tensor, Tensor]:
-    size = bundle.image_size
+    size = bundle.image.size
     return backend.tensor((batch, size, size, 3), "uint8"), backend.tensor((batch, bundle.width))
 
 
-def _embed_tokens(encoder: OpenEncoder, bundle: Bundle, prompts: Sequence[Sequence[int]]) -> memoryview:
-    """A GPU takes batches of one shape. A CPU takes prompts of equal length together, so that nothing is padded."""
+def _embed_tokens(
+    encoder: OpenEncoder,
+    bundle: Bundle,
+    prompts: Sequence[Sequence[int]],
+    between_batches: Callable[[], None] = lambda: None,
+) -> memoryview:
+    """A GPU takes batches of one shape. A CPU takes prompts of equal length together, to spare the padding."""
     graph, _, backend = encoder
+    padded, pad = backend.fixed_shapes or bundle.text.always_padded, bundle.text.pad_id
     by_length: dict[int, list[int]] = {}
     for index, prompt in enumerate(prompts):
-        by_length.setdefault(bundle.context_length if backend.fixed_shapes else len(prompt), []).append(index)
+        by_length.setdefault(bundle.text.context_length if padded else len(prompt), []).append(index)
     found = [b""] * len(prompts)
     for length, indices in by_length.items():
         most = TEXT_BATCH if backend.fixed_shapes else CPU_TOKENS // length
         for start in range(0, len(indices), most):
+            between_batches()
             chunk = indices[start : start + most]
             rows = [prompts[index] for index in chunk]
             if backend.fixed_shapes:
-                rows += [[0]] * (most - len(rows))
+                rows += [[pad]] * (most - len(rows))
             tensors = {
                 "tokens": backend.tensor((len(rows), length), "int32"),
                 "ends": backend.tensor((len(rows),), "int32"),
                 "embeddings": backend.tensor((len(rows), bundle.width), "float32"),
             }
-            tensors["tokens"].write(array.array("i", [t for row in rows for t in (*row, *[0] * (length - len(row)))]))
+            tensors["tokens"].write(array.array("i", [t for row in rows for t in (*row, *[pad] * (length - len(row)))]))
             tensors["ends"].write(array.array("i", [len(row) - 1 for row in rows]))
             graph.bind(tensors)()
             embeddings = tensors["embeddings"].read()

@@ -5,7 +5,7 @@ import math
 import re
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,7 +40,7 @@ class Frame:
     image: ImageLike | FrameError
     live: bool = False  # a newer frame may take this one's place
     in_video_file: bool = False  # its number and time count from the start of that file
-    bookmark: str | None = None  # where the source can go on from, once this frame is answered
+    on_delivered: Callable[[bool], None] | None = None  # told whether it had an answer, once its lines are delivered
 
 
 class Source(ABC):
@@ -51,22 +51,25 @@ class Source(ABC):
     def __init__(self, name: str, reading: Reading) -> None:
         self.name = name
         self.reading = reading
-        self.reconnects = 0
+        self.reconnects = self.dropped = 0
         self.reason_to_give_up: str | None = None  # why there is little point in waiting for a first frame
 
     @abstractmethod
-    def frames(self, stop: threading.Event, bookmark: str | None = None) -> Generator[Frame, None, None]:
+    def frames(self, stop: threading.Event) -> Generator[Frame, None, None]:
         """Read until the end. A source that waits does so on `stop`."""
 
     def interrupt(self) -> None:  # noqa: B027 (a source that waits only on `stop` has nothing to do)
         """Called from another thread once `stop` is set. It makes a `frames` that is blocked in a read end at once."""
 
+    def close(self) -> None:  # noqa: B027
+        """Called once, after the last of its frames has been delivered."""
+
     @property
     def finite(self) -> bool:
         return False
 
-    def count(self) -> int | None:
-        """About how many frames there will be. This may take a while."""
+    def count(self, stop: threading.Event) -> int | None:
+        """About how many frames there will be. This may take a while, unless `stop` is set."""
         return None
 
     def reads(self, path: Path) -> bool:

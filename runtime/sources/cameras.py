@@ -39,7 +39,7 @@ class Camera(Source):
         self._last_frame: float | None = None
         self._trouble: str | None = None
 
-    def frames(self, stop: threading.Event, bookmark: str | None = None) -> Generator[Frame, None, None]:
+    def frames(self, stop: threading.Event) -> Generator[Frame, None, None]:
         av, timeout = pyav(), self.reading.timeout
         began, pause = time.monotonic(), FIRST_PAUSE
         while not stop.is_set():

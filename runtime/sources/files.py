@@ -8,17 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bpre.runtime.errors import BpreError, UsageError
+from bpre.runtime.imaging.kinds import file_kind
 
 log = logging.getLogger(__name__)
 
-IMAGE_SUFFIXES = frozenset({
-    ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".tif", ".tiff", ".bmp", ".gif",
-    ".heic", ".heif", ".hif", ".avif", ".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm",
-})  # fmt: skip
-VIDEO_SUFFIXES = frozenset({
-    ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts",
-    ".3gp", ".ogv", ".dav", ".mjpg", ".mjpeg", ".h264", ".264", ".h265", ".265", ".hevc", ".y4m", ".vob", ".mxf",
-})  # fmt: skip
 # What archivers, Windows and network drives leave among the pictures. Names that start with a dot are junk too.
 JUNK = frozenset(
     {"__MACOSX", "__pycache__", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
@@ -32,11 +25,11 @@ def natural(name: str) -> str:
 
 
 def is_image(path: str) -> bool:
-    return path[path.rfind(".") :].lower() in IMAGE_SUFFIXES
+    return file_kind(path) == "image"
 
 
 def is_video(path: str) -> bool:
-    return path[path.rfind(".") :].lower() in VIDEO_SUFFIXES
+    return file_kind(path) == "video"
 
 
 def shown(path: str) -> str:
@@ -72,8 +65,8 @@ def image_files(folder: str | os.PathLike[str]) -> Iterator[Path]:
 def class_folders(folder: str | os.PathLike[str]) -> dict[str, list[Path]]:
     """The images of each class, from a folder that has one folder for each. Folders with no images are left out."""
     found = {entry.name: list(image_files(entry)) for entry in _entries(os.fspath(folder)) if entry.is_dir()}
-    if not any(found.values()):
-        raise UsageError(f"{folder} has no class folders with images. Lay it out as {folder}/CLASS NAME/photo.jpg.")
+    if not found:
+        raise UsageError(f"{folder} has no class folders. Lay it out as {folder}/CLASS NAME/photo.jpg.")
     return {name: files for name, files in found.items() if files}
 
 

@@ -10,8 +10,9 @@ from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
 from bpre.runtime.errors import BpreError, FrameError
+from bpre.runtime.imaging.kinds import file_kind
 from bpre.runtime.sources.base import Frame, Reading, Source
-from bpre.runtime.sources.files import is_image, is_video, shown, walk
+from bpre.runtime.sources.files import shown, walk
 from bpre.runtime.sources.pipes import STDIN, stdin_paths
 from bpre.runtime.sources.urls import hide_secrets
 from bpre.runtime.sources.video import count_frames, video_file
@@ -36,20 +37,21 @@ class Files(Source):
         path = path.resolve()
         return any(path.is_relative_to(os.path.realpath(given)) for given in self.paths)
 
-    def count(self) -> int | None:
+    def count(self, stop: threading.Event) -> int | None:
         if not self.finite:
             return None
         try:
-            return sum(count_frames(path, self.reading.fps) if is_video(path) else 1 for path in self._files(Counter()))
+            files = itertools.takewhile(lambda _: not stop.is_set(), self._files(Counter()))
+            return sum(count_frames(path, self.reading.fps) if kind == "video" else 1 for path, kind in files)
         except BpreError:  # reading will come to the same error, and report it
             return None
 
-    def frames(self, stop: threading.Event, bookmark: str | None = None) -> Generator[Frame, None, None]:
+    def frames(self, stop: threading.Event) -> Generator[Frame, None, None]:
         numbers, others = itertools.count(), Counter[str]()
-        for path in self._files(others):
+        for path, kind in self._files(others):
             # Only a line of stdin can name something that is not there, and it may well be a camera's address.
             name = shown(path if os.path.lexists(path) else hide_secrets(path))
-            if is_video(path):
+            if kind == "video":
                 yield from video_or_error(path, name, self.reading.fps)
                 continue
             try:
@@ -61,19 +63,37 @@ class Files(Source):
                 stop.wait(1 / self.reading.fps)
         if others:
             kinds = ", ".join(f"{count} {shown(kind) or 'with no suffix'}" for kind, count in others.most_common(5))
-            log.info("Left out the files that are not named like images or videos: %s.", kinds)
+            log.info("Left out the files that are not images or videos: %s.", kinds)
 
-    def _files(self, others: Counter[str]) -> Iterator[str]:
+    def _files(self, others: Counter[str]) -> Iterator[tuple[str, str | None]]:
+        """Each with its kind. One that is named outright is tried, whatever it seems to be."""
         for given in self.paths:
             for path in stdin_paths() if given == STDIN else [given]:
                 if not os.path.isdir(path):  # noqa: PTH112 (unlike Path, it is False for a name that is too long)
-                    yield path
+                    yield path, file_kind(path)
                     continue
                 for file in walk(path):
-                    if is_image(file) or is_video(file):
-                        yield file
+                    if kind := file_kind(file):
+                        yield file, kind
                     else:
                         others[Path(file).suffix.lower()] += 1
+
+
+class ImageList(Source):
+    """Exactly one frame for each path, numbered by its place in the list."""
+
+    is_camera = False
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        super().__init__("images", Reading())
+        self._paths = paths
+
+    @property
+    def finite(self) -> bool:
+        return True
+
+    def frames(self, stop: threading.Event) -> Generator[Frame, None, None]:
+        return (Frame(self.name, number, 0.0, path) for number, path in enumerate(self._paths))
 
 
 def video_or_error(path: str, name: str, fps: float | None) -> Iterator[Frame]:

@@ -23,7 +23,7 @@ class RawPipe(Source):
         super().__init__(name, reading)
         self.path, self.size = path, size
 
-    def frames(self, stop: threading.Event, bookmark: str | None = None) -> Generator[Frame, None, None]:
+    def frames(self, stop: threading.Event) -> Generator[Frame, None, None]:
         (width, height), cap, numbers = self.size, RateCap(self.reading.fps), itertools.count()
         length = width * height * 3
         while not stop.is_set():

@@ -23,15 +23,15 @@ def test_without_torch_it_uses_the_stored_outputs(bpre, tiny_bundle, photos, tmp
 
 def test_each_gate_can_fail(tiny_bundle, photos):
     classifier = Classifier(tiny_bundle, "a,b,c")
-    text = np.array(classifier.adapter.read("text"))
+    text = np.array(classifier.learner.adapter.read("text"))
 
     def failed(found, error):
         return [
             key for key, check in compare.judge(classifier, found, text, error).items() if check.get("passed") is False
         ]
 
-    assert failed(text, compare.step_error(classifier.adapter, compare.cpu_step, text, 5)) == []
-    assert failed(text, compare.step_error(classifier.adapter, lambda _: lambda x: x[0] @ text.T, text, 5)) == [
+    assert failed(text, compare.step_error(classifier.learner.adapter, compare.cpu_step, text, 5)) == []
+    assert failed(text, compare.step_error(classifier.learner.adapter, lambda _: lambda x: x[0] @ text.T, text, 5)) == [
         "step_error"
     ]
     assert failed(text[[1, 2, 0]], 0) == ["mean_cosine", "worst_cosine", "clear_zero_shot_agreement"]

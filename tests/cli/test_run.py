@@ -21,7 +21,7 @@ from servers import TOKEN, FakeCamera, wait_for
 from bpre.cli.running.annotation import MARGIN, PICTURE
 from bpre.runtime.classifier import Classifier
 from bpre.runtime.imaging.framing import Framing
-from bpre.runtime.learning.checkpoint import Checkpoint
+from bpre.runtime.learning.checkpoint_file import read_checkpoint
 
 CLASSES = "cat,coffee,rocket"
 UNIT = Path(__file__).parents[2] / "deploy" / "bpre.service"
@@ -67,7 +67,7 @@ def answers(lines):
 
 
 def learned(path):
-    return Checkpoint.read(path).tensor("frames")[()]
+    return read_checkpoint(path).tensor("frames")[()]
 
 
 def feed(child, chunks):
@@ -150,7 +150,7 @@ def test_a_run_stopped_while_it_waits_resumes_as_if_unbroken(run, start, photos,
         assert child.wait(60) == 0
     rest, _ = run(*photos[7:], *taught, "--state", tmp_path / "resumed")
     assert answers(first + rest) == answers(unbroken)
-    assert Checkpoint.read(tmp_path / "resumed") == Checkpoint.read(tmp_path / "unbroken")
+    assert read_checkpoint(tmp_path / "resumed") == read_checkpoint(tmp_path / "unbroken")
 
 
 @pytest.mark.parametrize("kills", [3, pytest.param(100, marks=pytest.mark.slow)])
@@ -167,7 +167,7 @@ def test_after_any_kill_the_state_is_that_of_some_whole_frame(start, photos, tin
         assert done > before
         for n in range(before, done):
             unbroken.classify(photos[n % len(photos)])
-        assert Checkpoint.read(state).state == unbroken.checkpoint().state
+        assert read_checkpoint(state).state == unbroken.checkpoint().state
     assert len(list(tmp_path.iterdir())) <= 3  # with the lock, and at most one unfinished save
 
 
@@ -191,6 +191,57 @@ def test_sigterm_ends_a_run_whose_reader_has_stopped_reading(start, photos, tmp_
         child.terminate()
         assert child.wait(60) == 130
     assert learned(tmp_path / "state") > 0
+
+
+def test_a_blocked_stdout_stops_no_save(start, photos, tmp_path):
+    import fcntl
+
+    with start(*photos * 200, "--state", tmp_path / "state", "--save-every", 3) as child:
+        fcntl.fcntl(child.stdout, fcntl.F_SETPIPE_SZ, 4096)
+        wait_for((tmp_path / "state").exists)
+        assert child.poll() is None
+
+
+@pytest.mark.parametrize("stderr", ["2>/dev/full", "2>&-", "unread", "dead"])
+def test_a_broken_stderr_stops_nothing(common, photos, tmp_path, stderr):
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    with suppress(BlockingIOError):
+        while True:
+            os.write(writer, b"x")
+    os.set_blocking(writer, True)
+    if stderr == "dead":
+        os.close(reader)
+    command = [sys.executable, "-m", "bpre.cli", "run", "-", *common, "--state", tmp_path / "state"]
+    for runs in (1, 2):  # the second says that it has resumed
+        with process(["sh", "-c", f'exec "$@" {stderr * (">" in stderr)}', "sh", *command], stderr=writer) as child:
+            child.stdin.write(f"{photos[0]}\n".encode())
+            assert "label" in json.loads(child.stdout.readline())
+            child.terminate()
+            assert child.wait(60) == 0
+        assert learned(tmp_path / "state") == runs
+    for end in [writer] + [reader] * (stderr != "dead"):
+        os.close(end)
+
+
+@pytest.mark.parametrize(("stdout", "code"), [(">&-", 0), (">/dev/full", 1)])
+def test_a_line_that_stdout_did_not_take_comes_again(start, common, photos, tmp_path, stdout, code):
+    (tmp_path / "inbox").mkdir()
+    shutil.copy(photos[0], tmp_path / "inbox" / "a.jpg")
+    arguments = [tmp_path / "inbox", "--watch", "--state", tmp_path / "state"]
+    with process(
+        ["sh", "-c", f'exec "$@" {stdout}', "sh", sys.executable, "-m", "bpre.cli", "run", *common, *arguments]
+    ) as child:
+        assert child.wait(60) == code
+    assert learned(tmp_path / "state") == 1
+    with start(*arguments) as child:
+        assert json.loads(child.stdout.readline())["source"].endswith("a.jpg")
+
+
+def test_one_annotated_image_stays_current_between_events(run, photos, tmp_path):
+    lines, _ = run(*photos[:3], "--events", 9, "--annotate", tmp_path / "view.jpg")
+    inset = Image.open(tmp_path / "view.jpg").crop((PICTURE[0] + MARGIN, 32, PICTURE[0] + MARGIN + 224, 256))
+    assert lines == [] and distance(inset, view(photos[2], 64).resize((224, 224))) < 5
 
 
 def test_cameras_keep_their_states_and_their_secrets(start, photos, tmp_path):

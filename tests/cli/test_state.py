@@ -1,9 +1,11 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from bpre.runtime import Classifier, Keeper
-from bpre.runtime.learning.checkpoint import Checkpoint
+from bpre.runtime.learning.checkpoint_file import read_checkpoint
+from bpre.runtime.learning.checkpoint_format import encode
 
 NAMES = ["cat", "[bold]rocket\x1b[2J", "coffee"]
 
@@ -33,11 +35,34 @@ def test_reset_clears_one_class_or_all(bpre, learned):
     file = learned[1]
     assert bpre("state", "reset", file, "--class", "dog").returncode == 2
     assert bpre("state", "reset", file, "--class", "Cat").returncode == 0
-    after = Checkpoint.read(file)
+    after = read_checkpoint(file)
     assert (after.tensor("taught").tolist(), after.tensor("frames")[()]) == ([0, 0, 1], 4)
-    assert list(after.examples) == ["coffee"]
+    assert [example.label for example in after.examples] == ["coffee"]
     assert bpre("state", "reset", file).returncode == 0
-    assert not any(any(Checkpoint.read(file).state[name]) for name in ("frames", "taught", "queue"))
+    assert not any(any(read_checkpoint(file).state[name].data) for name in ("frames", "taught", "queue"))
+
+
+def test_examples_are_listed_and_forgotten_exactly_and_with_a_backup(bpre, learned, photos):
+    classifier, file = learned
+    cat, coffee = json.loads(bpre("state", "examples", file, "--json").stdout)["examples"]
+    assert cat == {"id": classifier.examples[0].id, "label": "cat", "origin": str(photos[0]), "images": 1}
+    assert coffee["id"] in bpre("state", "examples", file).stdout
+    assert bpre("state", "forget", file, cat["id"], "nonsense").returncode == 2
+    assert read_checkpoint(file) == classifier.checkpoint()
+    assert bpre("state", "forget", file, cat["id"]).returncode == 0
+    (backup,) = file.parent.glob("state.before-edit-*")
+    assert read_checkpoint(backup) == classifier.checkpoint()
+    classifier.forget(cat["id"])
+    (resumed := classifier.fork()).load(file)
+    assert list(map(resumed.classify, photos)) == list(map(classifier.classify, photos))
+
+
+def test_a_sound_checkpoint_of_a_later_method_is_shown_and_left_alone(bpre, learned):
+    classifier, file = learned
+    file.write_bytes(content := encode(replace(classifier.checkpoint(), method="future")))
+    assert "future on tiny, after 4 frames" in bpre("state", "show", file).stdout
+    refused = bpre("state", "reset", file)
+    assert (refused.returncode, "Upgrade bpre" in refused.stderr, file.read_bytes()) == (1, True, content)
 
 
 def test_a_missing_file_gets_one_line(bpre, tmp_path):

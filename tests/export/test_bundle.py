@@ -5,7 +5,7 @@ import onnx
 import open_clip
 import pytest
 import torch
-from bundles import tiny_clip
+from bundles import TINY, tiny_clip
 from PIL import Image
 
 from bpre.export import encoders
@@ -64,18 +64,18 @@ def test_the_range_check_sees_fp16_overflow():
 
 def test_an_unfit_graph_that_was_asked_for_stops_the_export(tmp_path):
     with pytest.raises(BpreError, match=r"image\.fp16\.onnx is not fit.*activations reach"):
-        export_bundle(overflowing_clip, "tiny", tmp_path / "out", precision="fp16")
+        export_bundle(overflowing_clip, TINY, tmp_path / "out", precision="fp16")
     assert not (tmp_path / "out").exists()
 
 
 def test_unfit_graphs_are_left_out_of_a_default_bundle(tiny_bundle, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(encoders, "LIMIT", 1.0)
     monkeypatch.setitem(encoders.FLOORS, "int8", (1.0, 1.0))
-    bundle = export_bundle(tiny_clip, "tiny", tmp_path)
+    bundle = export_bundle(tiny_clip, TINY, tmp_path)
     assert [variant.file for variant in bundle.graphs] == ["image.fp32.onnx", "text.fp32.onnx"]
     assert not list(tmp_path.glob("*int8*"))
     assert "image.int8.onnx is left out" in caplog.text
-    assert bundle.weights == Bundle.open(tiny_bundle).weights != identify(tiny_clip(seed=1))
+    assert bundle.weights == Bundle.open(tiny_bundle).weights != identify(tiny_clip(seed=2))
 
 
 def test_a_fast_bundle_merges_tokens_on_both_targets_and_keeps_an_exact_graph():

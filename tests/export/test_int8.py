@@ -45,7 +45,9 @@ def test_guided_rounding_beats_the_nearest_on_new_inputs():
 
 @pytest.mark.parametrize("kind", ["gelu", "merged", "resnet", "fast resnet"])
 def test_a_graph_follows_its_module_and_a_batch_changes_no_answer(kind):
-    encoder = image_encoder(tiny_clip("resnet" in kind, gelu=kind == "gelu"), HEAVY if kind == "merged" else UNMERGED)
+    encoder = image_encoder(
+        tiny_clip("resnet" in kind, seed=0, gelu=kind == "gelu"), HEAVY if kind == "merged" else UNMERGED
+    )
     images, pixels = calibration_images(64, 16), probe_images(64)
     with torch.no_grad():
         expected = encoder(pixels).numpy()

@@ -97,8 +97,9 @@ def test_the_reference_takes_over_a_state(frames):
 
 def test_teaching_sets_the_visual_prototype_to_the_class_mean():
     text, stream, _ = clustered(3, frames=4)
-    adapter = Adapter(text, method="bpre")
+    adapter = Adapter(text, method="bpre", settings={"momentum": 1})  # so that the frame itself moves nothing
     for embeddings in stream:
         adapter.teach(1, embeddings)
+    adapter.step(stream[0])
     mean = stream[:, 0].mean(0)
     np.testing.assert_allclose(adapter.read("visual"), [text[0], mean / np.linalg.norm(mean), text[2]], atol=1e-6)

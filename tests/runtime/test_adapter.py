@@ -6,11 +6,14 @@ from synthetic import clustered
 
 from bpre.runtime import FrameError, UsageError
 from bpre.runtime.learning.adapter import Adapter
-from bpre.runtime.learning.checkpoint import snapshot
 from bpre.runtime.learning.method import METHODS, Method
 
 TEXT, STREAM, LABELS = clustered(4, frames=30)
 each_method = pytest.mark.parametrize("method", METHODS)
+
+
+def snapshot(adapter):
+    return {name: adapter.read(name).tobytes() for name in adapter.method.slots}
 
 
 @each_method

@@ -1,9 +1,11 @@
 import json
 import os
 import shutil
+from dataclasses import asdict, replace
 
 import pytest
 
+from bpre.models.backbones import BACKBONES
 from bpre.runtime.errors import BpreError
 from bpre.runtime.model.bundle import MANIFEST, PROBES, Bundle, default_folder
 
@@ -24,7 +26,7 @@ def test_a_copy_opens_and_offers_each_target_its_fastest_graph_first(folder):
     assert [variant.precision for variant in bundle.variants("image", "cpu")] == ["int8", "fp32"]
     assert [variant.precision for variant in bundle.variants("image", "gpu")] == ["fp16", "fp32"]
     assert [variant.precision for variant in bundle.variants("text", "cpu")] == ["fp32"]
-    assert bundle.probes()["pixels"].shape[1:] == (bundle.image_size, bundle.image_size, 3)
+    assert bundle.probes()["pixels"].shape[1:] == (bundle.image.size, bundle.image.size, 3)
     assert bundle.manifest() == (folder / MANIFEST).read_bytes()
 
 
@@ -34,6 +36,16 @@ def test_a_backbones_name_means_its_default_folder(folder, tmp_path, monkeypatch
         Bundle.open("rn50")
     shutil.copytree(folder, default_folder("rn50"))
     assert Bundle.open("rn50").folder == default_folder("rn50").resolve()
+
+
+@pytest.mark.parametrize("backbone", ["vit-b16", "rn50"])
+def test_a_manifest_of_format_1_opens_as_a_new_export_would_describe_it(folder, backbone):
+    """Users hold manifests like this. Never change its shape: add a migration instead."""
+    new, needs = Bundle.open(folder), BACKBONES[backbone]
+    old = {"bpre_bundle": 1, "backbone": backbone, "weights": new.weights, "image_size": 64, "width": 32}
+    old |= {"context_length": 77, "graphs": list(map(asdict, new.graphs)), "hashes": new.hashes}
+    (folder / MANIFEST).write_text(json.dumps(old))
+    assert Bundle.open(folder) == replace(new, backbone=backbone, image=replace(new.image, headroom=needs.headroom))
 
 
 def test_a_folder_that_is_no_bundle_says_so(tmp_path):
@@ -70,7 +82,7 @@ def test_a_graphs_digest_covers_its_weights(folder):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda fields: fields.update(bpre_bundle=2), "format 2"),
+        (lambda fields: fields.update(bpre_bundle=3), "format 3"),
         (lambda fields: fields.pop("width"), "'width' is missing"),
         (lambda fields: fields["graphs"][0].update(file="../other.onnx"), "not a file in its folder"),
         (lambda fields: fields["graphs"][0].update(data="/other.data"), "not a file in its folder"),

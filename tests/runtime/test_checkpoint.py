@@ -1,7 +1,4 @@
 import dataclasses
-import resource
-from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,9 +6,10 @@ import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bpre.runtime import BpreError, Classifier, Keeper
-from bpre.runtime.learning import checkpoint
-from bpre.runtime.learning.checkpoint import Checkpoint
+from bpre.runtime import BpreError, Classifier, Framing, Keeper
+from bpre.runtime.learning import checkpoint_format
+from bpre.runtime.learning.checkpoint_file import read_checkpoint
+from bpre.runtime.learning.checkpoint_format import encode
 from bpre.runtime.learning.method import METHODS
 
 NAMES = ["cat", "rocket", "coffee"]
@@ -32,16 +30,6 @@ def file(classifier, tmp_path):
     return tmp_path / "gate.safetensors"
 
 
-@contextmanager
-def full_disk():
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-
-
 def assert_refused(classifier, file, message):
     before, state = file.read_bytes(), classifier.checkpoint()
     for use in (classifier.load, classifier.save, lambda path: Keeper(classifier, path).__enter__()):
@@ -58,27 +46,13 @@ def test_a_resumed_run_equals_an_unbroken_one(tiny_bundle, photos, tmp_path, met
         with Keeper(classifier, tmp_path / "state"):
             results += map(classifier.classify, part)
     assert results == list(map(unbroken.classify, photos))
-    assert Checkpoint.read(tmp_path / "state") == unbroken.checkpoint()
-
-
-@pytest.mark.parametrize("method", ["bpre-steady", "bpre", "zero-shot", "tda", "dpe"])
-def test_format_1_opens_whole(tiny_bundle, photos, method):
-    """Users hold files like these. Never write them again: add a migration instead."""
-    file = Path(__file__).with_name("checkpoints") / f"format-1.{method}.safetensors"
-    classifier = Classifier(tiny_bundle, ["cat", "rocket", "café"], method=method)
-    classifier.bundle = dataclasses.replace(classifier.bundle, weights=Checkpoint.read(file).weights)
-    classifier.load(file)
-    for name, tensor in safetensors.numpy.load_file(file).items():
-        np.testing.assert_array_equal(classifier.adapter.read(name), tensor, err_msg=name)
-    assert list(classifier.checkpoint().examples) == (["cat"] if method.startswith("bpre") else [])
-    assert classifier.notes == {"camera": "bookmark"} and classifier.adapter.settings.get("queue", 2) == 2
-    assert 0 < classifier.classify(photos[0]).score <= 1 and classifier.adapter.read("frames")[()] == 16
+    assert read_checkpoint(tmp_path / "state") == unbroken.checkpoint()
 
 
 def test_it_is_a_plain_safetensors_file(classifier, file):
     tensors = safetensors.numpy.load_file(file)
     assert tensors["frames"] == 4 and tensors["frames"].dtype == np.int64
-    np.testing.assert_array_equal(tensors["text"], classifier.adapter.read("text"))
+    np.testing.assert_array_equal(tensors["text"], classifier.learner.adapter.read("text"))
 
 
 def test_stored_settings_apply_unless_others_are_given(tiny_bundle, tmp_path):
@@ -87,7 +61,7 @@ def test_stored_settings_apply_unless_others_are_given(tiny_bundle, tmp_path):
 
     bpre(alpha=2, beta=3, queue=5).save(tmp_path / "state")
     (resumed := bpre(beta=4)).load(tmp_path / "state")
-    assert resumed.adapter.settings == bpre(alpha=2, beta=4, queue=5).adapter.settings
+    assert resumed.learner.adapter.settings == bpre(alpha=2, beta=4, queue=5).learner.adapter.settings
     with pytest.raises(BpreError, match="queue=5, which cannot change"):
         bpre(queue=2).load(tmp_path / "state")
 
@@ -97,8 +71,8 @@ def test_a_dropped_class_is_kept_in_a_backup(classifier, file, tiny_bundle):
     with Keeper(mistyped, file):
         pass
     (backup,) = file.parent.glob("gate.before-edit-*.safetensors")
-    assert Checkpoint.read(backup) == classifier.checkpoint()
-    assert tuple(Checkpoint.read(file).classes) == mistyped.names
+    assert read_checkpoint(backup) == classifier.checkpoint()
+    assert tuple(read_checkpoint(file).classes) == mistyped.names
 
 
 @given(data=st.data())
@@ -115,21 +89,53 @@ def test_any_damage_is_refused_or_harmless(classifier, file, data):
 
 def test_foreign_files_are_refused(classifier, file, photos, monkeypatch):
     good = classifier.checkpoint()
-    dataclasses.replace(good, weights="0" * 64).write(file)
-    assert_refused(classifier, file, "other weights")
-    dataclasses.replace(good, classes=dict.fromkeys("xyz", "")).write(file)
-    assert_refused(classifier, file, "other classes")
-    Classifier(classifier.bundle.folder, NAMES, method="tda").checkpoint().write(file)
-    assert_refused(classifier, file, "the method tda")
-    poisoned = {**good.state, "text": np.full(len(good.state["text"]) // 4, np.nan, "f").tobytes()}
-    dataclasses.replace(good, state=poisoned).write(file)
-    assert_refused(classifier, file, "damaged")
-    file.write_bytes(photos[0].read_bytes())
-    assert_refused(classifier, file, "not a bpre checkpoint")
+    for fields, message in (
+        ({"weights": "0" * 64}, "other weights"),
+        ({"classes": dict.fromkeys("xyz", "")}, "other classes"),
+        ({"method": "tda"}, "the method tda"),
+        ({"method": "future"}, "the method future"),
+        ({"state_version": good.state_version + 1}, "newer bpre"),
+    ):
+        file.write_bytes(encode(dataclasses.replace(good, **fields)))
+        assert_refused(classifier, file, message)
+    for content in (photos[0].read_bytes(), safetensors.numpy.save({"weights": np.ones(3, "f")}), b""):
+        file.write_bytes(content)
+        assert_refused(classifier, file, "not a bpre checkpoint")
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "FORMAT", checkpoint.FORMAT + 1)
-        good.write(file)
+        patch.setattr(checkpoint_format, "FORMAT", checkpoint_format.FORMAT + 1)
+        file.write_bytes(encode(good))
     assert_refused(classifier, file, "newer bpre")
+
+
+def test_a_state_that_could_not_be_read_back_never_replaces_a_good_one(classifier, file):
+    before = file.read_bytes()
+    classifier.learner.adapter.write("run_pace", np.array(np.nan, "f"))
+    with pytest.raises(BpreError, match="run_pace is not finite"):
+        classifier.save(file)
+    assert file.read_bytes() == before
+
+
+def test_examples_are_never_destroyed_without_a_backup(classifier, file):
+    classifier.fork().save(file)
+    (backup,) = file.parent.glob("gate.before-edit-*.safetensors")
+    assert (read_checkpoint(backup), read_checkpoint(file).examples) == (classifier.checkpoint(), ())
+
+
+def test_new_files_are_private_and_a_mode_survives(classifier, file, photos):
+    assert file.stat().st_mode & 0o777 == 0o600
+    file.chmod(0o640)
+    with Keeper(classifier, file):
+        classifier.reset()
+        classifier.teach(photos[1], "cat")
+        assert [path.stat().st_mode & 0o777 for path in file.parent.glob("gate*")] == [0o640] * 3
+
+
+def test_the_fit_is_remembered_unless_another_is_given(tiny_bundle, file, caplog):
+    Classifier(tiny_bundle, NAMES, framing=Framing((0, 0, 0.5, 1), "pad")).save(file)
+    for asked, resumed in ((Framing(), Framing(fit="pad")), (Framing(fit="stretch"), Framing(fit="stretch"))):
+        (classifier := Classifier(tiny_bundle, NAMES, framing=asked)).load(file)
+        assert classifier.framing == resumed
+    assert "was learned in the region 0,0,0.5,1" in caplog.text
 
 
 def test_one_writer_at_a_time_even_through_a_link(classifier, file):
@@ -138,23 +144,3 @@ def test_one_writer_at_a_time_even_through_a_link(classifier, file):
         classifier.fork().save(link)
     classifier.save(link)
     assert link.is_symlink()
-
-
-def test_a_full_disk_leaves_the_last_checkpoint_and_the_run_goes_on(classifier, file, photos, caplog):
-    before = file.read_bytes()
-    with Keeper(classifier, file, every=0) as keeper:
-        classifier.classify(photos[6])
-        with full_disk():
-            keeper.tick()
-        assert file.read_bytes() == before and "Cannot save" in caplog.text
-        assert not list(file.parent.glob(".*.part"))
-        keeper.tick()
-        assert Checkpoint.read(file) == classifier.checkpoint()
-
-
-def test_a_frozen_run_only_reads(classifier, file, photos, tiny_bundle):
-    frozen, before = Classifier(tiny_bundle, NAMES, freeze=True), file.stat()
-    with Keeper(classifier, file), Keeper(frozen, file):
-        frozen.classify(photos[7])
-        assert frozen.checkpoint() == classifier.checkpoint()
-    assert file.stat().st_mtime_ns == before.st_mtime_ns

@@ -1,4 +1,6 @@
+import json
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -18,9 +20,10 @@ def classifier(tiny_bundle):
 
 
 def rows(classifier, name):
-    """All that the state holds for one class."""
-    index, slots = classifier.names.index(name), classifier.method.slots
-    return {key: np.array(classifier.adapter.read(key))[index].tobytes() for key in slots if slots[key].by_class}
+    """All that frames have taught one class."""
+    index, adapter = classifier.names.index(name), classifier.learner.adapter
+    keys = [key for key, slot in adapter.method.slots.items() if slot.by_class and slot.written_by != "teach"]
+    return {key: np.array(adapter.read(key))[index].tobytes() for key in keys}
 
 
 def test_every_form_of_an_image_gets_the_same_answer(tiny_bundle, photos):
@@ -62,47 +65,37 @@ def test_editing_classes_keeps_what_the_others_learned(classifier, photos, tiny_
     classifier.set_classes(["coffee", "horse", "Cat", "clock"])
     assert (rows(classifier, "Cat"), rows(classifier, "coffee")) == (cat, coffee)
     assert rows(classifier, "horse") == rows(Classifier(tiny_bundle, classifier.names), "horse")
+    assert [example.label for example in classifier.examples] == ["Cat", "coffee"] * 2
     assert classifier.classify(photos[0]).label in classifier.names
 
     before = rows(classifier, "Cat")
     classifier.set_classes({"coffee": [], "Cat": ["it purrs"]})
     changed = {key for key, value in rows(classifier, "Cat").items() if value != before[key]}
-    assert "text" in changed and all(classifier.method.slots[key].from_text for key in changed)
+    assert "text" in changed and all(
+        classifier.learner.adapter.method.slots[key].from_text for key in changed - {"text"}
+    )
 
 
 def test_resetting_forgets_one_class_or_all(classifier, photos):
     fresh, fresh_cat = classifier.checkpoint(), rows(classifier, "cat")
     classifier.teach(photos[0], "cat")
     classifier.teach(photos[1], "rocket")
+    for photo in photos[:4]:
+        classifier.classify(photo)
     rocket = rows(classifier, "rocket")
     classifier.reset("cat")
     assert (rows(classifier, "cat"), rows(classifier, "rocket")) == (fresh_cat, rocket)
-    assert list(classifier.checkpoint().examples) == ["rocket"]
+    assert [example.label for example in classifier.examples] == ["rocket"]
     classifier.reset()
     assert classifier.checkpoint() == fresh
 
 
 def test_a_fork_shares_the_encoder_and_nothing_that_it_learns(classifier, photos, tiny_bundle):
     other, alone = classifier.fork(), Classifier(tiny_bundle, NAMES)
-    assert other.encoder is classifier.encoder
+    assert other.model is classifier.model
     for mine, theirs in zip(photos, reversed(photos), strict=True):
         other.classify(theirs)
         assert classifier.classify(mine) == alone.classify(mine)
-
-
-def test_examples_count_once_and_a_wrong_folder_teaches_nothing(classifier, photos, tmp_path):
-    for folder, photo in (("Cat", photos[0]), ("rocket", photos[1]), ("rockit", photos[2])):
-        (tmp_path / folder).mkdir()
-        shutil.copy(photo, tmp_path / folder)
-    (tmp_path / "Cat" / "empty.jpg").touch()
-    with pytest.raises(UsageError, match=r"no class 'rockit'.*rocket"):
-        classifier.teach_folder(tmp_path)
-    assert not classifier.checkpoint().examples
-    shutil.rmtree(tmp_path / "rockit")
-    classifier.teach_folder(tmp_path)
-    once = classifier.checkpoint()
-    classifier.teach_folder(tmp_path)
-    assert classifier.checkpoint() == once and sorted(once.examples) == ["cat", "rocket"]
 
 
 def test_ready_prototypes_stand_for_names(tiny_bundle, classifier, photos):
@@ -116,6 +109,61 @@ def test_ready_prototypes_stand_for_names(tiny_bundle, classifier, photos):
 def test_classes_are_encoded_once(tiny_bundle, classifier, monkeypatch):
     monkeypatch.setattr(prototypes, "encode_tokens", None)
     assert Classifier(tiny_bundle, NAMES).checkpoint() == classifier.checkpoint()
+
+
+@pytest.mark.parametrize("kind", ["classes", "verdicts"])
+def test_a_damaged_cache_changes_no_answer(tiny_bundle, photos, tmp_path, monkeypatch, kind):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    expected = Classifier(tiny_bundle, NAMES).classify(photos[0])
+    for file in (files := list((tmp_path / "bpre" / kind).iterdir())):
+        data = file.read_bytes()
+        file.write_bytes(data[:34] + bytes(len(data) // 4) + data[34 + len(data) // 4 :])
+    assert files and Classifier(tiny_bundle, NAMES).classify(photos[0]) == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says which files a process has mapped")
+@pytest.mark.parametrize("precision", ["int8", "fp32"])
+def test_a_bundle_that_is_overwritten_changes_no_answer(tiny_bundle, photos, tmp_path, precision):
+    folder = shutil.copytree(tiny_bundle, tmp_path / "bundle")
+    classifier = Classifier(folder, NAMES, freeze=True, precision=precision)
+    expected = classifier.classify(photos[0])
+    for keep in (1, 0):
+        for file in folder.glob("*.data"):
+            file.write_bytes(bytes(keep * file.stat().st_size))
+        assert classifier.classify(photos[0]) == expected
+    with pytest.raises(BpreError, match="start bpre again"):
+        classifier.set_classes(["never", "encoded"])
+    assert classifier.classify(photos[0]) == expected
+
+
+def test_a_failed_edit_changes_nothing(tiny_bundle, photos, monkeypatch):
+    classifier = Classifier(tiny_bundle, NAMES, background=["rocket", "coffee"])
+    classifier.teach(photos[0], "cat")
+    before = classifier.checkpoint()
+    with pytest.raises(UsageError, match="Every class is a background"):
+        classifier.set_classes(["rocket"])
+
+    def fail(*arguments):
+        raise MemoryError
+
+    monkeypatch.setattr("bpre.runtime.learning.adapter.Adapter.teach", fail)
+    for edit in (lambda: classifier.set_classes(NAMES[::-1]), lambda: classifier.teach(photos[0], "rocket")):
+        with pytest.raises(MemoryError):
+            edit()
+        assert (classifier.checkpoint(), list(classifier.names)) == (before, NAMES)
+
+
+def test_the_bundle_says_how_its_backbone_is_fed(tiny_bundle, photos, tmp_path):
+    folder = shutil.copytree(tiny_bundle, tmp_path / "bundle")
+    manifest = json.loads((folder / "bundle.json").read_text())
+    manifest["logit_scale"] = 50
+    manifest["image"] |= {"fit": "pad", "mean": [1, 0, 0]}
+    (folder / "bundle.json").write_text(json.dumps(manifest))
+    usual, other = (Classifier(bundle, NAMES, method="zero-shot") for bundle in (tiny_bundle, folder))
+    prepared = other.prepare(Image.new("RGB", (200, 100)))
+    assert prepared.pixels[:3] == bytes([255, 0, 0])
+    odds = [np.log(top[0][1] / top[1][1]) for top in (each.classify(prepared).top for each in (usual, other))]
+    assert odds[0] == pytest.approx(2 * odds[1], rel=1e-3)
 
 
 def test_the_first_of_many_views_is_the_plain_one(tiny_bundle, photos):

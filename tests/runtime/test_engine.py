@@ -52,11 +52,13 @@ def test_a_stream_gives_the_answers_and_state_of_the_cpu(bundle, photos, device,
     for photo in photos[:7]:
         frame = cpu.prepare(photo)
         assert gpu.classify(frame).label == cpu.classify(frame).label
-        np.testing.assert_allclose(gpu.adapter.logits(), cpu.adapter.logits(), atol=1e-3)
-    assert gpu.device.name == device
-    assert gpu.adapter.read("frames")[()] == 7
-    for name in cpu.method.slots:
-        np.testing.assert_allclose(gpu.adapter.read(name), cpu.adapter.read(name), atol=1e-3, err_msg=name)
+        np.testing.assert_allclose(gpu.learner.adapter.logits(), cpu.learner.adapter.logits(), atol=1e-3)
+    assert gpu.model.backend.name == device
+    assert gpu.learner.adapter.read("frames")[()] == 7
+    for name in cpu.learner.adapter.method.slots:
+        np.testing.assert_allclose(
+            gpu.learner.adapter.read(name), cpu.learner.adapter.read(name), atol=1e-3, err_msg=name
+        )
 
 
 @pytest.mark.parametrize(("batch", "turns"), [(1, [(0, 1)]), (5, [(1, 5)]), (65, [(1, 32), (1, 32), (1, 1)])])
@@ -182,7 +184,7 @@ def test_an_engine_that_fails_in_a_stream_is_an_error_and_not_a_stale_answer(bun
     double.faults["image.fp16.onnx"] = "run"
     with pytest.raises(BpreError, match="failed to run"):
         classifier.classify(photos[1])
-    assert classifier.adapter.read("frames")[()] == 1
+    assert classifier.learner.adapter.read("frames")[()] == 1
 
 
 def test_a_cache_that_cannot_be_written_is_named(bundle, monkeypatch, tmp_path):

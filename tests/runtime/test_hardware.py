@@ -68,9 +68,12 @@ def test_each_step_agrees_with_the_cpu(method, views):
     for label in generator.integers(20, size=300):
         frame = (text[label] + 4 * generator.normal(size=512) + generator.normal(size=(views, 512))).astype("f")
         gpu.step(frame), cpu.step(frame)
-        pairs = [(gpu.logits(), cpu.logits()), *((gpu.read(name), cpu.read(name)) for name in cpu.method.slots)]
+        pairs = [
+            (gpu.logits(), cpu.logits()),
+            *((gpu.read(name), cpu.read(name)) for name in cpu.learner.adapter.method.slots),
+        ]
         close.append(all(np.allclose(found, expected, rtol=1e-3, atol=1e-2) for found, expected in pairs))
-        for name in cpu.method.slots:
+        for name in cpu.learner.adapter.method.slots:
             gpu.write(name, cpu.read(name))
     assert sum(close) >= 297
 
@@ -89,7 +92,7 @@ def test_ten_thousand_frames(gpu, bundle, photos):
         if count == 1000:
             warm = megabytes()
     assert megabytes() - warm < 20
-    assert classifier.adapter.read("frames")[()] == 10_000 + len(frames)
+    assert classifier.learner.adapter.read("frames")[()] == 10_000 + len(frames)
 
 
 @pytest.mark.parametrize("to_gpu", [True, False])
@@ -104,6 +107,8 @@ def test_a_checkpoint_moves_between_devices(gpu, bundle, photos, tmp_path, to_gp
     source.save(tmp_path / "state")
     target.load(tmp_path / "state")
     for name in source.method.slots:
-        np.testing.assert_allclose(target.adapter.read(name), source.adapter.read(name), atol=5e-3, err_msg=name)
+        np.testing.assert_allclose(
+            target.learner.adapter.read(name), source.learner.adapter.read(name), atol=5e-3, err_msg=name
+        )
     same = [source.classify(photo).label == target.classify(photo).label for photo in photos]
     assert sum(same) >= len(photos) - 1

@@ -1,15 +1,16 @@
 import os
 import threading
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from bpre.runtime.errors import FrameError, UsageError
+from bpre.runtime.pipeline.read_ahead import MOST_WORKERS, SPARE_FRAMES, read_images
 from bpre.runtime.sources.base import RateCap, Reading
 from bpre.runtime.sources.choose import choose_sources
 from bpre.runtime.sources.files import class_folders, image_files
-from bpre.runtime.sources.prefetch import AHEAD, prefetch
 
 
 def touch(folder, *names):
@@ -79,19 +80,19 @@ def test_a_rate_cap_keeps_to_its_rate(fps, rate):
     assert cap.admits(0.0)  # the clock has started over
 
 
-def test_prefetch_keeps_order_passes_errors_on_and_stays_close():
+def test_reading_ahead_keeps_order_passes_errors_on_and_stays_close():
     begun = []
 
-    def halve(number):
-        begun.append(number)
+    def halve(path, side_by_side):
+        begun.append(number := int(path.name))
         if number % 2:
             raise FrameError("odd")
         return 8 // (8 - number)
 
-    results = prefetch(halve, range(10**9))
+    results = read_images([Path(str(number)) for number in range(1000)], halve)
     for number in range(8):
-        item, result = next(results)
-        assert (item, isinstance(result, FrameError)) == (number, bool(number % 2))
-        assert len(begun) <= number + 1 + AHEAD
+        path, result = next(results)
+        assert (path.name, isinstance(result, FrameError)) == (str(number), bool(number % 2))
+        assert len(begun) <= number + 1 + MOST_WORKERS + SPARE_FRAMES
     with pytest.raises(ZeroDivisionError):
         next(results)

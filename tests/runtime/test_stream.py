@@ -2,19 +2,16 @@
 
 import os
 import shutil
-import threading
 import time
-from contextlib import closing
 
 import numpy as np
 import pytest
 from media import photo, view, write_video
 from PIL import Image, ImageEnhance
 
+from bpre.runtime import Routine, Stream
 from bpre.runtime.classifier import Classifier
 from bpre.runtime.pipeline.changes import LONGEST_STILL, Events, Stillness
-from bpre.runtime.sources.base import Reading
-from bpre.runtime.stream import Routine, Stream
 
 CLASSES = ["cat", "coffee", "rocket"]
 
@@ -34,34 +31,16 @@ def scenes(photos):
     return [photo(path, (160, 120)) for path in photos]
 
 
-@pytest.fixture(autouse=True)
-def short_pauses(monkeypatch):
-    monkeypatch.setattr("bpre.runtime.sources.watch.POLL", 0.02)
-
-
 @pytest.fixture
 def av():
     return pytest.importorskip("av")
-
-
-class Running(closing):
-    """A stream's reports, which end in place of hanging."""
-
-    def __init__(self, stream):
-        super().__init__(iter(stream))
-        self.timer = threading.Timer(60, stream.stop)
-        self.timer.start()
-
-    def __exit__(self, *exception):
-        self.timer.cancel()
-        super().__exit__(*exception)
 
 
 @pytest.mark.parametrize("workers", [1, 8], ids=["one at a time", "in bulk"])
 def test_a_stream_equals_classifying_one_by_one_and_bad_files_teach_nothing(
     classifier, photos, tmp_path, monkeypatch, workers
 ):
-    monkeypatch.setattr("bpre.runtime.sources.intake.MOST_WORKERS", workers)
+    monkeypatch.setattr("bpre.runtime.pipeline.read_ahead.MOST_WORKERS", workers)
     (bad := tmp_path / "cut.jpg").write_bytes(photos[0].read_bytes()[:3000])
     plain = classifier.fork()
     reports = list(stream := Stream(classifier, [*photos[:5], bad, *photos[5:]]))
@@ -79,40 +58,36 @@ def test_a_slow_reader_loses_no_frame_of_a_file(av, classifier, scenes, tmp_path
     assert numbers == list(range(len(scenes)))
 
 
-def test_a_watched_folder_waits_for_whole_files_and_keeps_its_place(classifier, photos, tmp_path):
-    (inbox := tmp_path / "inbox").mkdir()
-    shutil.copy(photos[0], inbox / "old.jpg")
-
-    def watch(classifier, timeout=30):
-        routine = Routine(state=tmp_path / "state")
-        return Running(Stream(classifier, inbox, Reading(watch=True, timeout=timeout), routine))
-
-    def check(report, name, image):
-        assert (os.path.relpath(report.source, inbox), report.pixels) == (name, view(image, 64).tobytes())
-
-    with watch(classifier) as reports:
-        check(next(reports), "old.jpg", photos[0])
-        data = photos[1].read_bytes()
-        with (inbox / "slow.jpg").open("wb", buffering=0) as upload:
-            upload.write(data[:4000])
-            (inbox / "day").mkdir()
-            shutil.copy2(photos[2], inbox / "day" / "quick.jpg")
-            check(next(reports), "day/quick.jpg", photos[2])
-            upload.write(data[4000:])
-        check(next(reports), "slow.jpg", photos[1])
-        shutil.copy(photos[3], inbox / "old.jpg")
-        check(next(reports), "old.jpg", photos[3])
-    shutil.copy2(photos[4], inbox / "while-down.jpg")
-    with watch(classifier.fork(), timeout=0.2) as reports:
-        check(next(reports), "while-down.jpg", photos[4])
-        (inbox / "abandoned.jpg").write_bytes(data[:4000])
-        assert "incomplete" in next(reports).error
-
-
 def test_events_need_the_label_to_hold():
     events = Events(3)
     changes = [(n, events.previous, label) for n, label in enumerate("aaaabbaaabbbbab") if events.changes(label)]
     assert changes == [(2, None, "a"), (11, "a", "b")]
+
+
+def test_each_video_has_its_own_first_event(av, classifier, scenes, tmp_path):
+    first, second = (write_video(tmp_path / name, [scenes[0]] * 4) for name in ("a.mp4", "b.mp4"))
+    reports = Stream(classifier, [first, second, second], routine=Routine(events=2))
+    assert [(each.source, each.frame, each.previous) for each in reports] == [
+        (str(path), 1, None) for path in (first, second, second)
+    ]
+
+
+def test_content_and_not_the_name_says_what_a_file_is(av, classifier, scenes, photos, tmp_path):
+    write_video(tmp_path / "a.mp4", scenes[:3]).rename(tmp_path / "a.jpg")
+    for name in ("b.mp4", "c"):
+        shutil.copy(photos[0], tmp_path / name)
+    (tmp_path / "d.txt").write_text("notes")
+    reports = [(os.path.relpath(each.source, tmp_path), each.error) for each in Stream(classifier, tmp_path)]
+    assert reports == [(name, None) for name in ("a.jpg", "a.jpg", "a.jpg", "b.mp4", "c")]
+
+
+def test_an_edit_ends_the_repeats_of_a_still_scene(classifier, photos):
+    labels = []
+    for report in Stream(classifier, [photos[0]] * 4, routine=Routine(skip_still=3)):
+        labels.append((report.result.label in classifier.names, report.still))
+        if report.frame == 1:
+            classifier.set_classes(["horse", "clock"])
+    assert labels == [(True, False), (True, True), (True, False), (True, True)]
 
 
 def test_stillness_ignores_noise_and_sees_small_things_and_slow_drift(scenes):

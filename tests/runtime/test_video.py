@@ -43,7 +43,7 @@ def test_a_rate_cap_goes_by_the_videos_clock(tmp_path, scenes):
     assert [frame.number for frame in read(path, fps=5)] == [0, 6, 12, 18, 24]
     assert len(read(path, fps=20)) == 20
     assert len(read(path, fps=30)) == 30
-    assert [choose_sources([path], Reading(fps))[0].count() for fps in (None, 5)] == [30, 5]
+    assert [choose_sources([path], Reading(fps))[0].count(threading.Event()) for fps in (None, 5)] == [30, 5]
 
 
 @pytest.mark.parametrize("degrees", [0, 90, 180, 270])

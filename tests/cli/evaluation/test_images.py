@@ -55,7 +55,7 @@ def test_a_folder_scores_as_the_classifier_does_live(tiny, tiny_bundle, tmp_path
     classifier = Classifier(tiny_bundle, ["gate closed", "gate open"], method="bpre", **same)
     for file, logits in zip(files, np.load(tmp_path / "logits.npy"), strict=True):
         classifier.classify(file)
-        assert logits == pytest.approx(np.array(classifier.adapter.logits()), abs=1e-3)
+        assert logits == pytest.approx(np.array(classifier.learner.adapter.logits()), abs=1e-3)
 
 
 def test_an_interrupted_encoding_resumes_and_only_changed_images_are_encoded_again(tiny, tmp_path, encoded):

@@ -126,7 +126,7 @@ def test_cameras_share_the_encoder_and_nothing_else(av, classifier, scenes):
                 assert report.result == alone[report.source].classify(view_of(report.pixels))
                 counts[report.source] += 1
             dead.mode = "drop"
-    assert stream.classifiers["slow"].encoder is classifier.encoder
+    assert stream.classifiers["slow"].model is classifier.model
 
 
 @pytest.mark.parametrize("scheme", ["http", "rtsp"])

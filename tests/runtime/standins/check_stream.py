@@ -57,8 +57,8 @@ def frames(classifier, photos, calls, downloads):
         classifier.classify(frame)
         made = calls()
         assert len(downloads) == 1 and downloads[0] <= 128
-        if classifier.views == 1:
-            assert classifier.encoder.pixels.read().tobytes() == frame.pixels
+        if classifier.model.views == 1:
+            assert classifier.model.encoder.pixels.read().tobytes() == frame.pixels
         yield made
 
 
@@ -96,7 +96,9 @@ def test_an_engine_writes_the_input_of_the_step_and_is_waited_for(
     classifier = Classifier(model.folder, CLASSES, method="bpre", device="tensorrt")
     stream = {kinds(made) for made in frames(classifier, photos, calls, downloads)}
     assert stream == {"h2d_async sync ENGINE sync REPLAY sync d2h_async sync"}
-    assert sum(value * value for value in classifier.adapter.embeddings.read().tolist()[0]) == pytest.approx(1, 1e-3)
+    assert sum(value * value for value in classifier.learner.adapter.embeddings.read().tolist()[0]) == pytest.approx(
+        1, 1e-3
+    )
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -105,11 +107,11 @@ def test_warm_up_writes_nothing_that_it_reads(model, photos, calls, method, monk
     bound, bind = [], Session.bind
     monkeypatch.setattr(Session, "bind", lambda self, tensors: bound.append((self, tensors)) or bind(self, tensors))
     classifier = Classifier(model.folder, CLASSES, method=method, device="cuda", freeze=True)
-    before = {name: classifier.adapter.read(name).tobytes() for name in classifier.method.slots}
+    before = {name: classifier.learner.adapter.read(name).tobytes() for name in classifier.learner.adapter.method.slots}
     calls()
     classifier.classify(photos[0])
     assert "BEGIN" in calls()
-    assert before == {name: classifier.adapter.read(name).tobytes() for name in before}
+    assert before == {name: classifier.learner.adapter.read(name).tobytes() for name in before}
     for session, tensors in bound:
         inputs, outputs = ({tensors[name].pointer for name in names} for names in (session.inputs, session.outputs))
         assert not inputs & outputs
@@ -135,8 +137,8 @@ def test_a_checkpoint_crosses_to_the_gpu_and_back_unchanged(model, photos, tmp_p
         cpu.classify(photo)
     cpu.save(tmp_path / "state")
     gpu.load(tmp_path / "state")
-    for name in set(cpu.method.slots) - {"text"}:
-        assert gpu.adapter.read(name).tobytes() == cpu.adapter.read(name).tobytes(), name
+    for name in set(cpu.learner.adapter.method.slots) - {"text"}:
+        assert gpu.learner.adapter.read(name).tobytes() == cpu.learner.adapter.read(name).tobytes(), name
 
 
 def test_the_text_encoder_runs(model, gpu):

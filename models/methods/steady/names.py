@@ -7,7 +7,8 @@ from torch import Tensor
 
 from bpre.models.methods.base import Settings, Slot, State
 from bpre.models.methods.parts import NEVER, entropy, zero_shot
-from bpre.models.methods.steady_memory import Frame, familiarity, neighbourhood
+from bpre.models.methods.steady.examples import ENOUGH
+from bpre.models.methods.steady.memory import Sighting, familiarity, neighbourhood
 
 # Distinct frames until a trust is a half: so many for each class, and so many more.
 MATURE, NEIGHBOURS_MATURE, PROTOTYPES_MATURE = (4.6, 44), (29, 0), (5.1, 14)
@@ -19,7 +20,7 @@ PRIOR_RELIEF = 0.91  # share of the prior that an even stream drops
 PRIOR_FRAMES = 2.4  # every class starts as if seen this often
 
 TALLY_SLOTS = {
-    "background": Slot(("classes",)),  # 1 for a class that means "unknown"; only the runtime writes it
+    "background": Slot(("classes",), written_by="runtime"),  # 1 for a class that means "unknown"
     "seen": Slot(("classes",), show="recent frames"),  # distinct frames, by the labels learned from
     "votes": Slot(("classes",), from_text=True),  # the same, by the names and examples alone
     "squares": Slot(("classes",), from_text=True),  # of each logit's deviations from its mean
@@ -42,10 +43,11 @@ class Trust(NamedTuple):
     prototypes: Tensor
 
     @classmethod
-    def of(cls, state: State, frame: Frame, settings: Settings) -> "Trust":
+    def of(cls, state: State, frame: Sighting, settings: Settings) -> "Trust":
         real = 1 - state["background"]
-        frames, classes = (real * state["votes"]).sum(), real.sum()
-        variety = entropy(among_real(state, (state["votes"] + 1e-3).log())).exp()  # how many classes, in effect
+        votes = state["votes"] + _counted_examples(state)
+        frames, classes = (real * votes).sum(), real.sum()
+        variety = entropy(among_real(state, (votes + 1e-3).log())).exp()  # how many classes, in effect
         evenness, familiar = variety / classes, familiarity(state, frame) * (variety - 1).clamp(0, 1)
 
         def grown(for_each_class: float, more: float) -> Tensor:
@@ -69,7 +71,7 @@ class Names(NamedTuple):
     scale: Tensor  # of both, against CLIP's own
 
     @classmethod
-    def of(cls, state: State, frame: Frame, trust: Trust, settings: Settings) -> "Names":
+    def of(cls, state: State, frame: Sighting, trust: Trust, settings: Settings) -> "Names":
         plain, usual = _relative(state, frame.feature), _relative(state, state["stream_mean"])
         squares, watched, real = state["squares"], state["watched"], 1 - state["background"]
         pooled = (real * squares).sum() / (real.sum() - 1).clamp(min=1)
@@ -85,10 +87,10 @@ class Names(NamedTuple):
 def prior(state: State, trust: Trust, settings: Settings) -> Tensor:
     """Common classes get the benefit of the doubt, the more so the less even the stream is."""
     weight = settings["prior_weight"] * trust.familiar * (1 - PRIOR_RELIEF * trust.balance)
-    return weight * (state["seen"] + PRIOR_FRAMES).log()
+    return weight * (state["seen"] + _counted_examples(state) + PRIOR_FRAMES).log()
 
 
-def tally(state: State, frame: Frame, weight: Tensor, decay: Tensor, label: Tensor, vote: Tensor) -> State:
+def tally(state: State, frame: Sighting, weight: Tensor, decay: Tensor, label: Tensor, vote: Tensor) -> State:
     deviation = _relative(state, frame.feature) - _relative(state, state["stream_mean"])
     compared = weight * state["mass"].clamp(max=1)  # the first frame has no mean to deviate from
     return {
@@ -97,6 +99,11 @@ def tally(state: State, frame: Frame, weight: Tensor, decay: Tensor, label: Tens
         "squares": state["squares"] * decay + compared * deviation.square(),
         "watched": state["watched"] * decay + compared,
     }
+
+
+def _counted_examples(state: State) -> Tensor:
+    """An example counts as a frame of its class, but having many does not make a class common."""
+    return state["taught"].float().clamp(max=ENOUGH)
 
 
 def _relative(state: State, feature: Tensor) -> Tensor:

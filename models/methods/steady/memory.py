@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from bpre.models.methods import parts
 from bpre.models.methods.base import Settings, Slot, State
 from bpre.models.methods.parts import advance, count, positions, project
 
@@ -36,6 +37,8 @@ MEMORY_SLOTS = {
     "visual": Slot(("classes", "width")),
     "visual_weights": Slot(("classes",)),
     "visual_lengths": Slot(("classes",)),
+    "visual_marks": Slot(("classes",)),
+    "turn": Slot((), "int64"),  # the class whose prototype was measured last
 }
 
 
@@ -59,27 +62,27 @@ def length(state: State, row: Tensor) -> Tensor:
     return (row @ state["metric"] * row).sum()
 
 
-class Frame(NamedTuple):
+class Sighting(NamedTuple):
     feature: Tensor  # 1, width: unit
     dual: Tensor  # 1, width: a vector's product with this is its product with the frame in the metric
     length: Tensor
     novelties: Tensor  # memory: against each frame in it
 
     @classmethod
-    def of(cls, state: State, feature: Tensor, settings: Settings) -> "Frame":
+    def of(cls, state: State, feature: Tensor, settings: Settings) -> "Sighting":
         dual, age = feature @ state["metric"], state["memory_cursor"] - positions(state["memory"])
         latest = torch.where(age > 0, age, age + MEMORY) <= LATEST
         distances = (1 - project(state["memory"], feature)) * torch.where(latest, 1.0, OLDER)
         return cls(feature, dual, (dual * feature).sum().clamp(min=TINY), novelty(state, distances, settings))
 
 
-def familiarity(state: State, frame: Frame) -> Tensor:
+def familiarity(state: State, frame: Sighting) -> Tensor:
     """1 for a frame within the stream's usual range, falling to 0 for one unlike anything seen."""
     distance = (frame.feature - state["stream_mean"]).square().sum()
     return (FAMILIAR * (spread(state) + 1e-4) / (distance + 1e-4)).clamp(max=1).square()
 
 
-def neighbourhood(state: State, frame: Frame) -> Tensor:
+def neighbourhood(state: State, frame: Sighting) -> Tensor:
     """The frame averaged with the nearest that are remembered, other than its own earlier showings."""
     lengths = (state["memory_lengths"] * frame.length).clamp(min=TINY)
     cosines, nearest = (frame.novelties * project(state["memory"], frame.dual) / lengths.sqrt()).topk(NEIGHBOURS)
@@ -99,7 +102,7 @@ class Change(NamedTuple):
         return ((before - (self.cuts @ rows.T).square().sum(0)) / self.decay).clamp(min=0)
 
 
-def remember(state: State, frame: Frame, weight: Tensor, settings: Settings) -> tuple[Change, State]:
+def remember(state: State, frame: Sighting, weight: Tensor, settings: Settings) -> tuple[Change, State]:
     """Take in a frame. Time passes only when a whole frame's worth of novelty has come, so a still night costs nothing.
 
     Forgetting would let the ridge fade and the metric blow up, so each such step puts the ridge back on one axis.
@@ -140,19 +143,30 @@ class Prototypes(NamedTuple):
     lengths: Tensor  # classes: of `sums`
 
     @classmethod
-    def of(cls, state: State, turn: Tensor) -> "Prototypes":
-        """The length of class `turn` (1) is computed afresh. Taken in turns, that stops rounding from adding up."""
-        sums, lengths = state["visual"], state["visual_lengths"]
-        fresh = length(state, sums.index_select(0, turn))
-        return cls(sums, state["visual_weights"], torch.where(positions(lengths) == turn, fresh, lengths))
+    def of(cls, state: State, anchors: Tensor, anchor_weights: Tensor) -> tuple["Prototypes", State]:
+        """Also the state that says whose turn it was. At each frame, one class's length is computed afresh.
 
-    def likeness(self, frame: Frame) -> Tensor:
+        Taken in turns, that stops rounding from adding up. A class whose examples have changed goes first, and starts
+        again from its row of `anchors` (classes, width), as it may have been wrong. Until its turn it is empty.
+        """
+        marks, retaught = parts.retaught(state, anchors)
+        index, usual = positions(marks), advance(state["turn"], count(marks))
+        turn = (2 * retaught.float() + (index == usual).float()).argmax(0, keepdim=True)
+        chosen = index == turn
+        weights = torch.where(retaught, chosen.float() * anchor_weights, state["visual_weights"])
+        sums = torch.where(retaught[:, None], weights[:, None] * anchors, state["visual"])
+        lengths = torch.where(retaught, 0.0, state["visual_lengths"])
+        lengths = torch.where(chosen, length(state, sums.index_select(0, turn)), lengths)
+        marks = torch.where(chosen, marks, state["visual_marks"])
+        return cls(sums, weights, lengths), {"turn": usual, "visual_marks": marks}
+
+    def likeness(self, frame: Sighting) -> Tensor:
         """The frame's cosine to each prototype, less about half of what the class's own frames reach."""
         lengths = self.lengths / frame.length
         cosines = project(self.sums, frame.dual) / frame.length / (lengths + 0.01).sqrt()
         return cosines - PROTOTYPE_BAR * lengths.sqrt() / (self.weights + PROTOTYPE_DOUBT)  # classes
 
-    def add(self, frame: Frame, shares: Tensor) -> "Prototypes":
+    def add(self, frame: Sighting, shares: Tensor) -> "Prototypes":
         """A class forgets only as it gains, so one that is out of sight loses nothing."""
         keep, products = 1 - PROTOTYPE_FADE * shares, project(self.sums, frame.dual)
         return Prototypes(

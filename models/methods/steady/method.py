@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from bpre.models.methods import parts
-from bpre.models.methods import steady_memory as memory
-from bpre.models.methods.base import Method, Setting, Settings, Slot, State, Step
+from bpre.models.methods.base import MethodSource, Outcome, Setting, Settings, Slot, State
 from bpre.models.methods.parts import Queue, Sample, project, unit
-from bpre.models.methods.steady_examples import ENOUGH, EXAMPLE_RIDGE, EXAMPLE_SLOTS, Lesson, add_example
-from bpre.models.methods.steady_memory import Frame, Prototypes
-from bpre.models.methods.steady_names import TALLY_SLOTS, Names, Trust, among_real, prior, tally
-from bpre.models.methods.steady_runs import RUN_SLOTS, follow
+from bpre.models.methods.steady import memory
+from bpre.models.methods.steady.examples import EXAMPLE_RIDGE, EXAMPLE_SLOTS, Correction, add_example, anchors
+from bpre.models.methods.steady.memory import Prototypes, Sighting
+from bpre.models.methods.steady.names import TALLY_SLOTS, Names, Trust, among_real, prior, tally
+from bpre.models.methods.steady.runs import RUN_SLOTS, follow
 
 VOTE, LABEL, CHANCE = 1.3, 1.5, 0.49  # inverse temperatures: of the tallied vote, the label learned, the run filter
 REWARD = {  # BPRE's, with most weight on confidence, and no warm-up as `Trust` has that job
@@ -26,19 +26,19 @@ REWARD = {  # BPRE's, with most weight on confidence, and no warm-up as `Trust` 
 }
 TAU_QUEUE, BETA = 0.1, 21  # as in BPRE: of a queue's weights, and the sharpness of its term
 GAIN, GAIN_POWER, LEAST_SHARE = 2, 4, 0.01  # a frame joins prototypes by its reward's power; smaller labels are noise
-EXAMPLE_GAIN, MOST_EXAMPLES = 1.6, 50  # an example's weight in its prototype, and how many count
 TAUGHT_PULL, TAUGHT_SAY = 1.1, 0.91  # with all classes taught: the prototypes' added weight, and their say in labels
 RECORD_WEIGHTS = (-2.11, 3.76, 2.56, -1.84)  # in the log of the score's factor; see `_calibrate`
 MATURE_WEIGHT, TAUGHT_WEIGHT = -0.52, -0.16  # likewise
 RECORD_FRAMES, RECORD_SCALE = 5, 0.4  # frames until the record has half its say; our confidence is taken at this scale
 
 
-class Steady(Method):
+class Steady(MethodSource):
     name = "bpre-steady"
+    state_version = 2
+    progress = "stream_mean"  # a repeat leaves it as it is
     sizes = parts.QUEUE_SIZE
     slots = {
         "frames": Slot((), "int64"),
-        "turn": Slot((), "int64"),  # the class whose prototype was measured last
         "record": Slot((4,)),  # see `_calibrate`
         **TALLY_SLOTS,
         **EXAMPLE_SLOTS,
@@ -68,21 +68,21 @@ class Steady(Method):
             "example_metric": memory.first_metric(state["text"], EXAMPLE_RIDGE),
         }
 
-    def step(self, state: State, views: Tensor, settings: Settings) -> Step:
-        sample = parts.select_views(views, state["text"], settings)
-        frame = Frame.of(state, unit(sample.plain + sample.feature), settings)
-        frames, turn = state["frames"] + 1, parts.advance(state["turn"], parts.count(sample.logits))
-        visual, queue = Prototypes.of(state, turn[None]), Queue.of(state)
+    def step(self, state: State, views: Tensor, settings: Settings) -> Outcome:
+        sample = parts.select_views(state, views, state["text"], settings)
+        frame = Sighting.of(state, unit(sample.plain + sample.feature), settings)
+        frames, (visual, restarted) = state["frames"] + 1, Prototypes.of(state, *anchors(state))
+        queue = Queue.of(state)
 
         # What the names and the examples say.
-        trust, lesson = Trust.of(state, frame, settings), Lesson.of(state, frame.feature, settings)
+        trust, correction = Trust.of(state, frame, settings), Correction.of(state, frame.feature, settings)
         names = Names.of(state, frame, trust, settings)
-        frozen = lesson.correct(names.plain)
+        frozen = correction.correct(names.plain)
         vote = (VOTE * among_real(state, frozen)).softmax(0)
-        head = among_real(state, lesson.correct(names.corrected) + prior(state, trust, settings))
+        head = among_real(state, correction.correct(names.corrected) + prior(state, trust, settings))
 
         # What the prototypes and the queues add, and then the frames just before.
-        pull = settings["prototype_weight"] * (trust.prototypes + TAUGHT_PULL * lesson.coverage * trust.mature)
+        pull = settings["prototype_weight"] * (trust.prototypes + TAUGHT_PULL * correction.coverage * trust.mature)
         cache = (BETA * (project(unit(queue.blend(queue.rewards / TAU_QUEUE)), frame.feature) - 1)).exp()
         learned = pull * visual.likeness(frame) + settings["queue_weight"] * trust.familiar * trust.balance * cache
         distance, history = parts.diversity(state, frame.feature)
@@ -91,7 +91,7 @@ class Steady(Method):
         logits = head + learned + settings["run_weight"] * lean
 
         # Prototypes have a say in their own labels only as far as examples anchor them, so no mistake feeds itself.
-        teacher = head + TAUGHT_SAY * lesson.coverage * learned
+        teacher = head + TAUGHT_SAY * correction.coverage * learned
         label, reward = (LABEL * teacher).softmax(0), _reward(visual, sample._replace(logits=teacher), distance, frames)
         weight = frame.novelties.amin(0)
         shares = GAIN * weight * reward.clamp(min=0) ** GAIN_POWER * torch.where(label > LEAST_SHARE, label, 0.0)
@@ -100,25 +100,14 @@ class Steady(Method):
         queue = queue._replace(rewards=queue.rewards * change.decay)  # or the first good frames would stay for ever
         queue = queue.offer(teacher.argmax(0, keepdim=True), frame.feature, reward, frames, weight > 0.5)
 
-        factor, record = _calibrate(state, logits, names, trust, lesson)
+        factor, record = _calibrate(state, logits, names, trust, correction)
         logits = _with_background(state, factor * logits, frozen / names.scale)
-        changed = {"frames": frames, "turn": turn, "record": state["record"] * change.decay + weight * record}
+        changed = {"frames": frames, **restarted, "record": state["record"] * change.decay + weight * record}
         changed |= tally(state, frame, weight, change.decay, label, vote) | remembered | visual.state(change)
-        return Step(changed | queue.state() | history | runs, logits, reward)
+        return Outcome(changed | queue.state() | history | runs, logits, reward)
 
     def teach(self, state: State, example: Tensor, label: Tensor, settings: Settings) -> State:
-        """BPRE's Eq. 9: the class's prototype starts again as the mean of its examples, as it may have been wrong."""
-        frame, weight, examples = Frame.of(state, example, settings), label.sum(), add_example(state, example, label)
-        mass = EXAMPLE_GAIN * (label * examples["taught"]).sum().clamp(max=MOST_EXAMPLES)
-        total, chosen = mass * label[None, :] @ examples["example_means"], label > 0
-        visual = Prototypes(
-            torch.where(chosen[:, None], total, state["visual"]),
-            torch.where(chosen, mass, state["visual_weights"]),
-            torch.where(chosen, memory.length(state, total), state["visual_lengths"]),
-        )
-        change, remembered = memory.remember(state, frame, weight, settings)
-        vote = label * (examples["taught"] <= ENOUGH)  # having many examples does not make a class common
-        return examples | tally(state, frame, weight, change.decay, vote, vote) | remembered | visual.state(change)
+        return add_example(state, example, label)
 
 
 def _reward(visual: Prototypes, sample: Sample, distance: Tensor, frames: Tensor) -> Tensor:
@@ -132,7 +121,9 @@ def _with_background(state: State, logits: Tensor, frozen: Tensor) -> Tensor:
     return torch.where(state["background"] > 0, frozen, logits - logits.amax(0) + among_real(state, frozen).amax(0))
 
 
-def _calibrate(state: State, logits: Tensor, names: Names, trust: Trust, lesson: Lesson) -> tuple[Tensor, Tensor]:
+def _calibrate(
+    state: State, logits: Tensor, names: Names, trust: Trust, correction: Correction
+) -> tuple[Tensor, Tensor]:
     """The factor on the logits that makes the score a fair chance of being right, and this frame's part in the record.
 
     It starts at CLIP's own temperature. Accuracy follows plain CLIP's confidence, and rises with the share of its
@@ -144,4 +135,4 @@ def _calibrate(state: State, logits: Tensor, names: Names, trust: Trust, lesson:
     record = torch.stack([plain.sum(), plain.amax(0), differs.float().sum(), ours.amax(0)])
     means = state["record"] / (state["record"][0] + RECORD_FRAMES)
     fitted = (means * torch.tensor(RECORD_WEIGHTS)).sum() + means[0] * names.scale.log() + MATURE_WEIGHT * trust.mature
-    return (trust.familiar * fitted + TAUGHT_WEIGHT * lesson.coverage).exp() / names.scale, record
+    return (trust.familiar * fitted + TAUGHT_WEIGHT * correction.coverage).exp() / names.scale, record

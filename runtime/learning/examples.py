@@ -1,0 +1,28 @@
+"""A labelled example, as a record. All that a state has been taught is a function of its records."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Example:
+    id: str  # a digest of the pixels that the model saw, so an image has one id whatever its label
+    label: str
+    embedding: bytes = field(repr=False)  # float32 (width)
+    origin: str | None = None  # the file that it came from, if it came from one
+    folder: str | None = None  # the folder of class folders that it stays or goes with
+    merged: tuple[str, ...] = ()  # format 1 kept a class's examples as one: their ids. `embedding` is then their mean
+
+    @property
+    def images(self) -> int:
+        return len(self.merged) or 1
+
+
+def with_examples(examples: Iterable[Example], added: Iterable[Example]) -> tuple[Example, ...]:
+    """`added` go last, in place of any with their ids. One that keeps its label keeps its place."""
+    by_id = {example.id: example for example in examples}
+    for example in added:
+        if example.id in by_id and by_id[example.id].label != example.label:
+            del by_id[example.id]
+        by_id[example.id] = example
+    return tuple(by_id.values())

@@ -1,0 +1,251 @@
+"""One region's classes, examples, state and unknown policy: an embedding in, a `Result` out."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from bpre.runtime.backends.base import Backend
+from bpre.runtime.backends.cpu import CPU
+from bpre.runtime.backends.tensor import Tensor
+from bpre.runtime.classes import class_key, find_class
+from bpre.runtime.errors import BpreError, UsageError
+from bpre.runtime.learning.adapter import Adapter, Answer
+from bpre.runtime.learning.checkpoint import Checkpoint, StoredTensor
+from bpre.runtime.learning.examples import Example
+from bpre.runtime.learning.method import DEFAULT_METHOD, METHODS, Method
+
+UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Result:
+    label: str  # "unknown" if a background class won, or the score is under the floor
+    score: float  # the probability of the best class
+    top: tuple[tuple[str, float], ...]  # up to five classes and their scores, best first
+    zero_shot_label: str  # what the names say without adaptation
+    reward: float  # how much the method thinks the frame is worth keeping
+    unknown: bool
+
+
+@dataclass(frozen=True)
+class Feed:
+    """Where a learner's embeddings come from."""
+
+    backbone: str
+    weights: str  # embeddings of other weights mean nothing to a state
+    logit_scale: float
+    backend: Backend = CPU
+    embeddings: Tensor | None = None  # (views, width): an encoder's output, which the step reads in place
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How a learner learns, and when it answers unknown."""
+
+    method: str = DEFAULT_METHOD
+    settings: Mapping[str, float] | None = None  # those that the user chose
+    background: Sequence[str] = ()
+    min_score: float = 0.0
+
+    def __post_init__(self) -> None:
+        Method(self.method).resolve(self.settings)
+        if not 0 <= self.min_score < 1:
+            raise UsageError(f"The lowest score must be from 0 to below 1, not {self.min_score}.")
+
+    def background_rows(self, names: Sequence[str]) -> set[int]:
+        rows = {find_class(name, names) for name in self.background}
+        if len(rows) == len(names):
+            raise UsageError("Every class is a background class, so every frame would be unknown. Name a real one.")
+        return rows
+
+
+class Learner:
+    """`classes` has each name with a digest of its prompts, and `text` (classes, width) their prototypes.
+
+    A method that raises has changed nothing. Use a learner from one thread.
+    """
+
+    def __init__(self, classes: Mapping[str, str], text: Any, feed: Feed, policy: Policy) -> None:
+        self.feed, self.policy = feed, policy
+        self.freeze = False
+        self.examples: tuple[Example, ...] = ()
+        self.frames_learned = 0  # by this object, whatever its checkpoint had seen
+        self.revision = 0  # rises with each edit, after which earlier answers may no longer hold
+        self._start(classes, text)
+
+    @classmethod
+    def from_checkpoint(cls, stored: Checkpoint, path: Path) -> "Learner":
+        """On the CPU and with no model, which is enough to forget and reset."""
+        if stored.method not in METHODS:
+            raise BpreError(f"{path} was learned with the method {stored.method}, which this bpre lacks. Upgrade bpre.")
+        feed = Feed(stored.backbone, stored.weights, stored.tensor("logit_scale")[()])
+        learner = cls(stored.classes, stored.tensor("text"), feed, Policy(stored.method))
+        learner.resume(stored, path)
+        return learner
+
+    def classify(self, embeddings: Any = None) -> Result:
+        """Answer one frame, and learn from it. With no `embeddings`, those in the feed's tensor count."""
+        answer = self.adapter.step(embeddings, False if self.freeze else lambda answer: not self._is_unknown(answer))
+        unknown = self._is_unknown(answer)
+        self.frames_learned += not (self.freeze or unknown)
+        top = tuple((self.names[index], score) for index, score in zip(answer.classes, answer.scores, strict=True))
+        label = UNKNOWN if unknown else top[0][0]
+        return Result(label, top[0][1], top, self.names[answer.zero_shot], answer.reward, unknown)
+
+    def set_examples(self, examples: Iterable[Example]) -> None:
+        """Be taught these examples and no others, in this order. Their labels are spelled as in `names`."""
+        wanted, known = tuple(examples), len(self.examples)
+        with self.edit():
+            goes_on = _labelled_ids(wanted[:known]) == _labelled_ids(self.examples)
+            self.examples = wanted
+            if goes_on:
+                self._teach(wanted[known:])
+            else:
+                self._teach_again()
+
+    def forget(self, ids: Collection[str]) -> None:
+        if unknown := set(ids) - {example.id for example in self.examples}:
+            raise UsageError(f"There is no example {min(map(str, unknown))!r}. It may have been forgotten already.")
+        self.set_examples(example for example in self.examples if example.id not in ids)
+
+    def set_classes(self, classes: Mapping[str, str], text: Any) -> None:
+        """Classes are matched by name. Those that stay keep what they have learned."""
+        with self.edit():
+            self._start(classes, text, self.checkpoint())
+
+    def reset(self, labels: Collection[str] = ()) -> None:
+        """Forget what these classes have learned and been taught, or with none, everything."""
+        dropped = {self.names[find_class(label, self.names)] for label in labels}
+        with self.edit():
+            self._start(self.classes, self.text, self.checkpoint() if dropped else None, dropped)
+
+    def check_fits(self, stored: Checkpoint, path: Path) -> None:
+        stored.check_fits(path, self.feed.weights, self.feed.backbone, self.policy.method, self.classes)
+        if stored.state_version != self.adapter.method.state_version:
+            raise BpreError(f"{path} is from a newer bpre, in which {stored.method} has changed. Upgrade bpre.")
+
+    def resume(self, stored: Checkpoint, path: Path) -> None:
+        """Go on from a checkpoint that was read from `path`. Its settings apply where none were chosen."""
+        self.check_fits(stored, path)
+        settings = {**stored.settings, **(self.policy.settings or {})}
+        for size in self.adapter.method.sizes:
+            if settings[size] != stored.settings[size]:
+                raise BpreError(
+                    f"{path} was learned with {size}={stored.settings[size]}, which cannot change. "
+                    "Leave that setting out, or name another file."
+                )
+        with self.edit():
+            self.policy = replace(self.policy, settings=settings)
+            self._start(self.classes, self.text, stored)
+
+    def checkpoint(self) -> Checkpoint:
+        """A copy of all that has been learned, on the host."""
+        adapter, method = self.adapter, self.adapter.method
+        tensors = {name: (slot.dtype, adapter.read(name)) for name, slot in method.slots.items()}
+        merged = any(example.merged for example in self.examples)
+        return Checkpoint(
+            backbone=self.feed.backbone,
+            weights=self.feed.weights,
+            method=method.name,
+            state_version=method.state_version,
+            settings={name: adapter.settings[name] for name in (*method.sizes, *(self.policy.settings or ()))},
+            classes=dict(self.classes),
+            state={
+                name: StoredTensor(kind, view.shape or (), view.tobytes()) for name, (kind, view) in tensors.items()
+            },
+            examples=self.examples,
+            inherited=self._inherited if merged else {},
+            inherited_classes=self._inherited_classes if merged else {},
+        )
+
+    def progress(self) -> bytes:
+        """A few bytes that change whenever a frame teaches something worth saving."""
+        return self.adapter.read(self.adapter.method.progress).tobytes()
+
+    @contextmanager
+    def edit(self) -> Iterator[None]:
+        """If the block raises, every edit made in it is taken back. No frame may be learned from in it."""
+        before, adapter = dict(vars(self)), self.adapter
+        taught = {name: adapter.read(name) for name in adapter.method.written_by("teach")}
+        try:
+            yield
+        except BaseException:
+            vars(self).update(before)
+            for name, values in taught.items():  # other edits make a new adapter, and leave this one as it was
+                adapter.write(name, values)
+            raise
+        self.revision += 1
+
+    def _start(
+        self, classes: Mapping[str, str], text: Any, learned: Checkpoint | None = None, dropped: Collection[str] = ()
+    ) -> None:
+        """A new adapter, filled from `learned` but for the `dropped` classes."""
+        feed, policy = self.feed, self.policy
+        self.classes, self.names, self.text = dict(classes), tuple(classes), text
+        self._background = policy.background_rows(self.names)
+        self.adapter: Adapter = Adapter(
+            text,
+            method=policy.method,
+            settings=policy.settings,
+            views=feed.embeddings.shape[0] if feed.embeddings else 1,
+            logit_scale=feed.logit_scale,
+            backend=feed.backend,
+            embeddings=feed.embeddings,
+        )
+        self.adapter.mark_background(self._background)
+        self.examples = ()
+        self._inherited = learned.inherited if learned else {}
+        self._inherited_classes = learned.inherited_classes if learned else {}
+        if not learned:
+            return
+        kept = {class_key(name): name for name in self.names if name not in dropped}
+        self.examples = tuple(
+            replace(example, label=kept[key])
+            for example in learned.examples
+            if (key := class_key(example.label)) in kept
+        )
+        unchanged = list(learned.classes.items()) == list(self.classes.items())
+        as_taught = unchanged and not dropped and not learned.taught_is_stale
+        names = self.adapter.method.written_by("step") + self.adapter.method.written_by("teach") * as_taught
+        self._fill({name: learned.state[name] for name in names}, learned.classes, kept.values())
+        if not as_taught:
+            self._teach_again()
+
+    def _fill(self, tensors: Mapping[str, StoredTensor], classes: Mapping[str, str], wanted: Iterable[str]) -> None:
+        """Write tensors whose rows are those of `classes`. Of a tensor with such rows, only the `wanted` are taken.
+
+        A class whose prompts have changed keeps only what is not made of them.
+        """
+        stored = {class_key(name): (row, digest) for row, (name, digest) in enumerate(classes.items())}
+        rows = {name: row for row, name in enumerate(self.names)}
+        moves = [(name, *stored[class_key(name)]) for name in wanted if class_key(name) in stored]
+        for key, tensor in tensors.items():
+            slot, data = self.adapter.method.slots[key], bytearray(tensor.data)
+            if slot.by_class:
+                data, size = bytearray(self.adapter.read(key)), len(data) // len(classes)
+                for name, old_row, digest in moves:
+                    if not slot.from_text or digest == self.classes[name]:
+                        start, old_start = rows[name] * size, old_row * size
+                        data[start : start + size] = tensor.data[old_start : old_start + size]
+            self.adapter.write(key, data)
+
+    def _teach_again(self) -> None:
+        self.adapter.unteach()
+        if merged := [example.label for example in self.examples if example.merged]:
+            self._fill(self._inherited, self._inherited_classes, merged)
+        self._teach(example for example in self.examples if not example.merged)
+
+    def _teach(self, examples: Iterable[Example]) -> None:
+        rows, views = {name: row for row, name in enumerate(self.names)}, self.adapter.embeddings.shape[0]
+        for example in examples:
+            self.adapter.teach(rows[example.label], example.embedding * views)
+
+    def _is_unknown(self, answer: Answer) -> bool:
+        return answer.classes[0] in self._background or answer.scores[0] < self.policy.min_score
+
+
+def _labelled_ids(examples: Iterable[Example]) -> list[tuple[str, str]]:
+    """All that teaching takes from the records: where they came from does not matter to it."""
+    return [(example.id, example.label) for example in examples]

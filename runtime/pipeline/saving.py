@@ -1,0 +1,146 @@
+"""Keeping a region's checkpoint current without wearing out an SD card."""
+
+import logging
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from bpre.runtime.errors import BpreError
+from bpre.runtime.learning.checkpoint import Checkpoint
+from bpre.runtime.learning.checkpoint_file import locked, read_checkpoint, write_checkpoint, write_journal
+from bpre.runtime.learning.examples import Example, with_examples
+from bpre.runtime.pipeline.region import Region
+
+log = logging.getLogger(__name__)
+
+FIRST_PERIOD = 60.0  # seconds
+BYTES_A_SECOND = 60e6 / 86400
+BYTES_IN_HAND = 25e6  # with a day's allowance, still under 100 MB
+LONGEST_JOURNAL = 64  # examples; it is written whole each time, so a longer one would cost more than a save
+
+
+class Pace:
+    """When a save is due: `every` so many seconds, or by default as a budget of bytes allows.
+
+    The budget goes first to the start of a run, when most is learned: the time between looks doubles from a minute.
+    """
+
+    def __init__(self, every: float | None) -> None:
+        self._every = every
+        self._began = self._looked = time.monotonic()
+        self._in_hand, self._cost = BYTES_IN_HAND, 0
+
+    def is_due(self) -> bool:
+        """True once for each period, whether or not a save follows."""
+        now = time.monotonic()
+        waited = now - self._looked
+        in_hand = min(self._in_hand + waited * BYTES_A_SECOND, max(BYTES_IN_HAND, self._cost))
+        if self._every is None:
+            period = max(FIRST_PERIOD, min(self._looked - self._began, self._cost / BYTES_A_SECOND))
+            due = waited >= period and in_hand >= self._cost
+        else:
+            due = waited >= self._every
+        if due:
+            self._looked, self._in_hand = now, in_hand
+        return due
+
+    def spend(self, written: int, whole_save: bool) -> None:
+        self._in_hand -= written
+        if whole_save:
+            self._cost = written
+
+
+class Saver:
+    """Locks the file, and resumes the region from it if it is there. All of it is for the device's thread.
+
+    A frozen region only reads a checkpoint that exists, so that one file can serve many runs, or a read-only disk.
+    """
+
+    def __init__(self, region: Region, path: Path, every: float | None = None) -> None:
+        self.path, self._region, self._every = path, region, every
+        self._pace, self._lock, self._writes = Pace(every), ExitStack(), False
+        self._frames_before = region.learner.frames_learned
+        self._stored: Checkpoint | None = None  # what the file and its journal hold
+        self._in_file: set[Example] | None = None  # the file's own examples, if they are known
+        self._saved_summary: object = None
+        try:
+            self._resume()
+        except BaseException:
+            self._lock.close()
+            raise
+        region.after_edit.append(self._keep_examples)
+
+    def tick(self) -> None:
+        """Save, if that is due and worth it. A still scene moves only counters, which are not."""
+        if self._pace.is_due() and (self._every == 0 or self._summary() != self._saved_summary):
+            self.try_to_save()
+
+    def try_to_save(self) -> None:
+        """A failure is reported and left to the next save, as the camera matters more."""
+        try:
+            self.save()
+        except BpreError as error:
+            log.warning("%s", error)
+
+    def save(self) -> None:
+        if self._may_write() and (checkpoint := self._region.checkpoint()) != self._stored:
+            self._pace.spend(write_checkpoint(self.path, checkpoint, self._stored), whole_save=True)
+            self._stored, self._in_file = checkpoint, set(checkpoint.examples)
+        self._saved_summary = self._summary()
+
+    def close(self) -> None:
+        if self._keep_examples in self._region.after_edit:
+            self._region.after_edit.remove(self._keep_examples)
+            with self._lock:
+                self.save()
+
+    def _resume(self) -> None:
+        region, taught = self._region, self._region.learner.examples
+        if not self._may_write():
+            self._stored = read_checkpoint(self.path)
+        if self._stored:
+            region.resume(self._stored, self.path)
+            self._saved_summary = self._summary()
+            log.info("Resumed from %s", self.path)
+        if taught:  # before the file was opened; they are no less wanted than its own
+            region.set_examples(with_examples(region.learner.examples, (each for each in taught if not each.merged)))
+            self._keep_examples()
+
+    def _may_write(self) -> bool:
+        """Takes the lock when there is first something to write, which for a frozen region may be never."""
+        learner = self._region.learner
+        frozen = learner.freeze and learner.frames_learned == self._frames_before
+        if not self._writes and not (frozen and self.path.exists()):
+            with ExitStack() as stack:
+                stack.enter_context(locked(self.path))
+                if stored := read_checkpoint(self.path) if self.path.exists() else None:
+                    learner.check_fits(stored, self.path)
+                self._stored, self._lock, self._writes = stored, stack.pop_all(), True
+                self._in_file = set(stored.examples) if stored and not stored.taught_is_stale else None
+        return self._writes
+
+    def _keep_examples(self) -> None:
+        """Make an edit durable. New examples go to the journal, and anything else takes a whole save."""
+        learner, stored = self._region.learner, self._stored
+        if stored and (stored.examples, stored.classes) == (learner.examples, learner.classes):
+            return
+        if not self._may_write():
+            if stored and stored.examples != learner.examples:
+                log.warning("The examples count for this run only: %s is frozen, and stays as it is.", self.path)
+                self._stored = replace(stored, examples=learner.examples)
+            return
+        stored, in_file = self._stored, self._in_file
+        new = [example for example in learner.examples if example not in (in_file or ())]
+        only_adds = stored and {each.id for each in stored.examples} <= {each.id for each in learner.examples}
+        fits = in_file is not None and len(new) <= LONGEST_JOURNAL
+        if stored and only_adds and fits and stored.classes == learner.classes:
+            self._pace.spend(write_journal(self.path, stored, new), whole_save=False)
+            self._stored = replace(stored, examples=learner.examples, taught_is_stale=True)
+            self._saved_summary = None
+        else:
+            self.save()
+
+    def _summary(self) -> object:
+        """Changes when something worth a save has."""
+        return self._region.learner.progress(), self._region.framing, self._region.camera
