@@ -1,9 +1,11 @@
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, suppress_health_check=HealthCheck)
@@ -49,3 +51,21 @@ def bpre():
         return subprocess.run(command, **{"capture_output": True, "text": True, "timeout": 600, **options})
 
     return run
+
+
+@pytest.fixture(scope="session")
+def unpacked(request):
+    """A call that gives the folder of a wheel which cannot be installed beside the others. pytest's cache keeps it."""
+
+    def unpack(requirement):
+        if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+            pytest.skip("NVIDIA's wheels are checked on x86-64 Linux")
+        folder = request.config.cache.mkdir("wheels") / f"{requirement}-{sys.implementation.cache_tag}"
+        with FileLock(f"{folder}.lock"):
+            if not folder.exists():
+                options = ["-q", "--no-deps", "--no-compile", "--upgrade", "--target", f"{folder}.part"]
+                subprocess.run([sys.executable, "-m", "pip", "install", *options, requirement], check=True)
+                Path(f"{folder}.part").rename(folder)
+        return folder
+
+    return unpack

@@ -9,6 +9,9 @@ from pathlib import Path
 import pytest
 import tensorrt_double as double
 
+# JetPack 6 has Python 3.10 and TensorRT 10.3, which has no wheel for the newest Python.
+BINDINGS = "tensorrt-cu12-bindings==10.3.0" if sys.version_info < (3, 11) else "tensorrt-cu13-bindings==11.4.*"
+
 
 def test_the_double_keeps_to_the_bindings_of_tensorrt_rtx(monkeypatch):
     real = pytest.importorskip("tensorrt_rtx")
@@ -18,11 +21,10 @@ def test_the_double_keeps_to_the_bindings_of_tensorrt_rtx(monkeypatch):
     assert len(list(double.differences(real))) == 2
 
 
-@pytest.mark.parametrize("folder", os.environ.get("BPRE_TEST_TENSORRT_BINDINGS", "").split(os.pathsep))
-def test_the_double_keeps_to_the_bindings_of_tensorrt(folder, tmp_path):
+@pytest.mark.install
+def test_the_double_keeps_to_the_bindings_of_tensorrt(unpacked, tmp_path):
     """NVIDIA's own bindings import over libraries that only define the entry points."""
-    if not folder:
-        pytest.skip("needs unpacked tensorrt-cu1x-bindings wheels in $BPRE_TEST_TENSORRT_BINDINGS")
+    folder = str(unpacked(BINDINGS))
     binary = (Path(folder) / "tensorrt_bindings" / "tensorrt.so").read_bytes()
     entries = set(
         re.findall(rb"\0(create\w+_INTERNAL|get\w*(?:Registry|ParserVersion)|initLibNvInferPlugins)(?=\0)", binary)

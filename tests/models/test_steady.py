@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from synthetic import clustered, unit
+from synthetic import clustered, domain, unit
 
 from bpre.cli.evaluation.metrics import accuracy, calibration_error
 from bpre.runtime.learning.adapter import Adapter
@@ -48,9 +48,22 @@ def assert_sound(adapter):
         np.testing.assert_allclose(read(adapter, f"{name}_lengths"), (rows @ metric * rows).sum(1), 5e-3, 1e-4)
 
 
-@pytest.fixture(scope="module")
-def load(data):
+GENERATED = {  # stand-ins for the data sets, as `domain` takes them
+    "eurosat": (10, 8100, 0.2, 0.02),
+    "potato": (3, 1000, 0.2, 0.06),
+    "sketch": (7, 1700, 0.4, 0.0),
+    "steel": (6, 1800, 0.0, 0.02),
+    "trashnet": (6, 2500, 0.16, 0.035),
+}
+
+
+@pytest.fixture(scope="module", params=["generated", "real"])
+def load(request):
     def load(name, length=None):
+        if request.param == "generated":
+            text, frames, labels = domain(*GENERATED[name], seed=list(GENERATED).index(name))
+            return text, frames[:length], labels[:length]
+        data = request.getfixturevalue("data")
         stored = np.load(data / "embeddings" / f"{name}.vit-b16.npz")
         return (
             unit(stored["text"].astype("f")),

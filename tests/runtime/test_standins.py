@@ -8,27 +8,26 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cuda_standins
 import pytest
 
 CHECKS = Path(__file__).with_name("standins")
-MAKER = Path(__file__).parents[3] / "shared" / "gpu" / "make_nullcuda.py"
+# The stand-ins depend on the layout of CUDA's structures, so these are the very versions that they were written for.
+GPU_BUILD = "onnxruntime-gpu==" + ("1.23.2" if sys.version_info < (3, 11) else "1.32.0")
+
+pytestmark = pytest.mark.install
 
 
 @pytest.fixture(scope="module")
-def gpu_build():
+def gpu_build(unpacked):
     """The environment of a process that imports onnxruntime-gpu."""
-    if not (folder := os.environ.get("BPRE_TEST_ORT_GPU")):
-        pytest.skip("needs onnxruntime-gpu for this Python, unpacked in $BPRE_TEST_ORT_GPU")
-    return {"PYTHONPATH": os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))}
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(unpacked(GPU_BUILD)), os.environ.get("PYTHONPATH")]))}
 
 
 @pytest.fixture(scope="module")
-def standins(gpu_build, tmp_path_factory):
-    if not MAKER.is_file():
-        pytest.skip("needs the stand-in CUDA libraries in ../shared/gpu")
-    libraries = tmp_path_factory.mktemp("standins")
-    provider = Path(os.environ["BPRE_TEST_ORT_GPU"], "onnxruntime", "capi")
-    subprocess.run([sys.executable, MAKER, provider, libraries], check=True, capture_output=True)
+def standins(unpacked, tmp_path_factory):
+    provider = unpacked(GPU_BUILD) / "onnxruntime" / "capi" / "libonnxruntime_providers_cuda.so"
+    cuda_standins.build(provider, libraries := tmp_path_factory.mktemp("standins"))
     return libraries
 
 
@@ -58,11 +57,11 @@ def test_the_real_encoders(check, vit_bundle, rn50_bundle):
 @pytest.mark.weights  # it needs none, but an export is too long for the quick tests
 def test_an_encoder_that_merges_tokens(check, tmp_path):
     pytest.importorskip("torch")
-    from bundles import tiny_clip
+    from bundles import TINY, tiny_clip
 
     from bpre.export.bundle import export_bundle
 
-    bundle = export_bundle(tiny_clip, "tiny", tmp_path / "tiny", precision="fp16", fast=True)
+    bundle = export_bundle(tiny_clip, TINY, tmp_path / "tiny", precision="fp16", fast=True)
     assert bundle.variants("image", "gpu")[0].fast
     check("check_graphs.py::test_encoders", bundle.folder)
 

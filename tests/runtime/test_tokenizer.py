@@ -1,4 +1,4 @@
-import json
+from pathlib import Path
 
 import pytest
 from hypothesis import example, given, settings
@@ -41,11 +41,11 @@ def test_ids_equal_open_clips(tokenizer, reference, prompt):
     assert tokenizer.encode([prompt]) == [reference(prompt)]
 
 
-def test_ids_equal_open_clips_on_real_descriptions(tokenizer, reference, data):
-    files = sorted((data / "prompts").glob("*.json"))
-    prompts = [prompt for file in files for prompts in json.loads(file.read_text()).values() for prompt in prompts]
-    assert len(prompts) > 1000
-    assert tokenizer.encode(prompts) == [reference(prompt) for prompt in prompts]
+def test_ids_equal_open_clips_on_real_prose(tokenizer, reference):
+    pages = (Path(__file__).parents[2] / "docs").glob("*.md")
+    lines = [line[:60] for page in pages for line in page.read_text("utf-8").splitlines() if "_of_text>" not in line]
+    assert len(lines) > 500
+    assert tokenizer.encode(lines) == [reference(line) for line in lines]
 
 
 def test_the_end_marker_in_a_prompt_is_plain_text(tokenizer):

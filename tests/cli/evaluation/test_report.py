@@ -65,15 +65,14 @@ def test_three_classes_with_markup_for_names(show, tiny_bundle, tmp_path):
     assert page.locator("#queues img").count() > 0
 
 
-@pytest.mark.weights
-def test_a_hundred_classes(show, data):
-    npz = data / "embeddings" / "caltech101.vit-b16.npz"
-    page, _ = show(npz, "--method", "bpre", "--images", data / "images")
+def test_a_hundred_classes(show, tmp_path):
+    arrays = clusters(classes=100, each=4, width=64)
+    arrays["labels"][:40] = arrays["labels"][:40][::-1]  # so that there are mistakes to show
+    page, _ = show(save(tmp_path, arrays), "--method", "bpre")
     assert page.locator("#recall .recall").count() == page.locator("#queues h3").count() == 100
     assert page.locator("#matrix text").count() == 200
-    assert 250 < page.locator("#queues img").count() <= 300
-    assert page.locator("#queues .wrong").count() < 30
-    assert page.locator("#mistakes img").count() == 24
+    assert 100 <= page.locator("#queues .source").count() <= 300
+    assert page.locator("#mistakes .source").count() == 24
 
 
 @pytest.mark.parametrize("method", ["bpre", "zero-shot"])
