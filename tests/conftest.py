@@ -9,6 +9,8 @@ from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, suppress_health_check=HealthCheck)
+# For long runs of the parsers' tests: timeout 600 pytest --hypothesis-profile fuzz -k ...
+settings.register_profile("fuzz", settings.get_profile("seeded"), derandomize=False, max_examples=10**9)
 settings.load_profile("seeded")
 
 pytest_plugins = ["bundles"]

@@ -27,7 +27,7 @@ class Checkpoint:
     weights: str  # the identity of the weights, whatever their precision
     method: str
     state_version: int  # of the method
-    settings: dict[str, float]  # those that the user chose, and the sizes
+    settings: dict[str, int | float]  # those that the user chose, and the sizes
     classes: dict[str, str]  # each name, in order, with the digest of its prompts
     state: dict[str, StoredTensor]
     examples: tuple[Example, ...] = ()

@@ -7,13 +7,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 
+import msgspec
 import safetensors
 
 from bpre.runtime.errors import BpreError
-from bpre.runtime.imaging.framing import Framing
 from bpre.runtime.learning.adapter import is_finite
 from bpre.runtime.learning.checkpoint import Checkpoint, StoredTensor
-from bpre.runtime.learning.examples import Example
 from bpre.runtime.learning.migrations import FORMAT_MIGRATIONS, STATE_MIGRATIONS
 
 FORMAT = 2
@@ -21,7 +20,17 @@ EMBEDDINGS = "examples/embeddings"
 INHERITED = "inherited/"
 LONGEST_HEADER = 100_000_000  # bytes, as safetensors has it
 TYPE_NAMES = {"F32": "float32", "I64": "int64"}
-DAMAGE = (ValueError, KeyError, IndexError, TypeError, AttributeError, RecursionError, safetensors.SafetensorError)
+DAMAGE = (
+    ValueError,
+    KeyError,
+    IndexError,
+    TypeError,
+    AttributeError,
+    RecursionError,
+    OverflowError,
+    safetensors.SafetensorError,
+    msgspec.ValidationError,
+)
 
 
 def encode(checkpoint: Checkpoint, extends: str | None = None) -> bytes:
@@ -71,17 +80,11 @@ def decode(path: Path, data: bytes) -> tuple[Checkpoint, dict[str, str]]:
     about = json.loads(metadata["about"])
     for older in range(version, FORMAT):
         about, tensors = FORMAT_MIGRATIONS[older](about, tensors)
-    region, frame_size = (about["framing"][key] and tuple(about["framing"][key]) for key in ("region", "frame_size"))
-    about["framing"] = Framing(region, about["framing"]["fit"], frame_size)
-    about["examples"] = tuple(
-        Example(**{**example, "merged": tuple(example["merged"])}, embedding=_row(tensors[EMBEDDINGS], row))
-        for row, example in enumerate(about["examples"])
-    )
-    checkpoint = Checkpoint(
-        **about,
-        state={name: tensor for name, tensor in tensors.items() if "/" not in name},
-        inherited={name.removeprefix(INHERITED): each for name, each in tensors.items() if name.startswith(INHERITED)},
-    )
+    for row, example in enumerate(about["examples"]):
+        example["embedding"] = tensors[EMBEDDINGS].values()[row : row + 1].tobytes()
+    about["state"] = {name: each for name, each in tensors.items() if "/" not in name}
+    about["inherited"] = {name.removeprefix(INHERITED): tensors[name] for name in tensors if name.startswith(INHERITED)}
+    checkpoint = msgspec.convert(about, Checkpoint, from_attributes=True)
     while checkpoint.state and (migrate := STATE_MIGRATIONS.get((checkpoint.method, checkpoint.state_version))):
         checkpoint = replace(migrate(checkpoint), state_version=checkpoint.state_version + 1)
     return checkpoint, metadata
@@ -98,10 +101,6 @@ def _metadata(data: bytes) -> dict[str, str]:
     if not {"bpre_checkpoint", "about", "sha256"} <= set(metadata):
         raise ValueError("another program's file")
     return dict(metadata)
-
-
-def _row(tensor: StoredTensor, row: int) -> bytes:
-    return tensor.values()[row : row + 1].tobytes()
 
 
 def _check_finite(tensors: Mapping[str, StoredTensor]) -> None:

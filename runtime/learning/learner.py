@@ -1,5 +1,6 @@
 """One region's classes, examples, state and unknown policy: an embedding in, a `Result` out."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -125,6 +126,8 @@ class Learner:
         stored.check_fits(path, self.feed.weights, self.feed.backbone, self.policy.method, self.classes)
         if stored.state_version != self.adapter.method.state_version:
             raise BpreError(f"{path} is from a newer bpre, in which {stored.method} has changed. Upgrade bpre.")
+        if not _is_consistent(stored, self.adapter.method, self.adapter.embeddings.shape[1]):
+            raise BpreError(f"{path} is damaged: its parts do not fit each other. It was left untouched.")
 
     def resume(self, stored: Checkpoint, path: Path) -> None:
         """Go on from a checkpoint that was read from `path`. Its settings apply where none were chosen."""
@@ -244,6 +247,23 @@ class Learner:
 
     def _is_unknown(self, answer: Answer) -> bool:
         return answer.classes[0] in self._background or answer.scores[0] < self.policy.min_score
+
+
+def _is_consistent(stored: Checkpoint, method: Method, width: int) -> bool:
+    """Whether its tensors and examples are those that the method has for its classes and settings."""
+
+    def fit(tensors: Mapping[str, StoredTensor], classes: Mapping[str, str], names: Iterable[str]) -> bool:
+        sizes = {**stored.settings, "classes": len(classes), "width": width}
+        expected = {name: (method.slots[name].dtype, method.slots[name].shape(sizes)) for name in names}
+        return {name: (tensor.dtype, tensor.shape) for name, tensor in tensors.items()} == expected
+
+    inherited = method.written_by("teach") if any(example.merged for example in stored.examples) else []
+    return (
+        all(math.isfinite(stored.settings.get(size, math.nan)) for size in method.sizes)
+        and fit(stored.state, stored.classes, method.slots)
+        and fit(stored.inherited, stored.inherited_classes, inherited)
+        and all(len(example.embedding) == 4 * width for example in stored.examples)
+    )
 
 
 def _labelled_ids(examples: Iterable[Example]) -> list[tuple[str, str]]:

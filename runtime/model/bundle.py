@@ -7,8 +7,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
+import msgspec
 import platformdirs
 import safetensors
 
@@ -22,6 +23,11 @@ FORMAT = 2
 MANIFEST = "bundle.json"
 PROBES = "probes.safetensors"
 TOKENIZER = "tokenizer.json"
+MEND = "Copy the whole bundle again, or export it again. If it has just been replaced, start bpre again."
+
+Size = Annotated[int, msgspec.Meta(ge=1, le=8192)]
+Factor = Annotated[float, msgspec.Meta(ge=1, le=10_000)]
+Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
 @dataclass(frozen=True)
@@ -40,11 +46,11 @@ class Variant:
 
 @dataclass(frozen=True)
 class ImageNeeds:
-    size: int  # of the square, in pixels
-    mean: tuple[float, ...]  # for red, green and blue; the graph itself subtracts it, and divides by `std`
-    std: tuple[float, ...]
+    size: Size  # of the square, in pixels
+    mean: tuple[Share, Share, Share]  # for red, green and blue; the graph itself subtracts it, and divides by `std`
+    std: tuple[Share, Share, Share]
     fit: str  # how a frame is made square, unless the user says otherwise
-    headroom: float  # a large JPEG may be decoded small, but must stay this many times `size`
+    headroom: Factor  # a large JPEG may be decoded small, but must stay this many times `size`
 
     @property
     def neutral_colour(self) -> tuple[int, ...]:
@@ -54,9 +60,9 @@ class ImageNeeds:
 
 @dataclass(frozen=True)
 class TextNeeds:
-    context_length: int  # the most tokens in a prompt
+    context_length: Size  # the most tokens in a prompt
     cleaning: tuple[str, ...]  # what is done to a prompt before it is tokenized, in order
-    pad_id: int
+    pad_id: Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
     always_padded: bool  # the encoder reads its padding, so every prompt must be of the full length
 
 
@@ -65,8 +71,8 @@ class Bundle:
     folder: Path
     backbone: str
     weights: str  # identifies the weights alone: equal for every precision
-    width: int
-    logit_scale: float  # from a cosine to a logit
+    width: Size
+    logit_scale: Factor  # from a cosine to a logit
     image: ImageNeeds
     text: TextNeeds
     graphs: tuple[Variant, ...]  # fastest first
@@ -107,17 +113,20 @@ class Bundle:
     def probes(self) -> dict[str, memoryview]:
         """Inputs (`pixels`, `tokens`, `ends`) and PyTorch's outputs (`image_embeddings`, `text_embeddings`)."""
         codes = {"U8": "B", "I32": "i", "F32": "f"}
-        return {
+        probes = {
             name: memoryview(tensor["data"]).cast(codes[tensor["dtype"]], tensor["shape"])  # type: ignore[call-overload]
             for name, tensor in safetensors.deserialize(self.path(PROBES).read_bytes())
         }
+        sizes = probes["pixels"].shape[1], probes["tokens"].shape[1], probes["image_embeddings"].shape[1]
+        if sizes != (self.image.size, self.text.context_length, self.width):
+            raise DamagedBundleError(f"The sizes in {self.folder / MANIFEST} are not those of its probes. {MEND}")
+        return probes
 
     def _parts(self, file: str) -> list[str]:
         return [file, *(graph.data for graph in self.graphs if graph.file == file and graph.data)]
 
     def _check(self, file: str) -> None:
         path = self.folder / file
-        fix = "Copy the whole bundle again, or export it again. If it has just been replaced, start bpre again."
         try:
             status = path.stat()
             # Hashing takes longer than all the rest of a start, so a file is hashed again only once it has changed.
@@ -128,10 +137,10 @@ class Bundle:
                 return
             found = hash_file(path)
         except OSError as error:
-            raise DamagedBundleError(f"Cannot read {path}: {error.strerror}. {fix}") from error
+            raise DamagedBundleError(f"Cannot read {path}: {error.strerror}. {MEND}") from error
         if found != self.hashes[file]:
             raise DamagedBundleError(
-                f"{path} is damaged or belongs to another export: its hash is not the manifest's. {fix}"
+                f"{path} is damaged or belongs to another export: its hash is not the manifest's. {MEND}"
             )
         write_cache(mark, b"")
 
@@ -167,30 +176,15 @@ def _read_manifest(folder: Path) -> Bundle:
             )
         for older in range(version, FORMAT):
             fields = MIGRATIONS[older](fields)
-        graphs = tuple(Variant(**_with_tuples(graph)) for graph in fields["graphs"])
-        bundle = Bundle(
-            folder,
-            fields["backbone"],
-            fields["weights"],
-            int(fields["width"]),
-            float(fields["logit_scale"]),
-            ImageNeeds(**_with_tuples(fields["image"])),
-            TextNeeds(**_with_tuples(fields["text"])),
-            graphs,
-            dict(fields["hashes"]),
-        )
-        for file in (PROBES, TOKENIZER, *(part for graph in graphs for part in bundle._parts(graph.file))):
+        bundle = msgspec.convert({**fields, "folder": folder}, Bundle)
+        for file in (PROBES, TOKENIZER, *(part for graph in bundle.graphs for part in bundle._parts(graph.file))):
             if not re.fullmatch(r"\w[\w.-]*", file):
                 raise ValueError(f"{file!r} is not a file in its folder")
             if not isinstance(bundle.hashes.get(file), str):
                 raise ValueError(f"{file} has no hash")
     except OSError as error:
         raise BpreError(f"Cannot read {path}: {error.strerror}.") from error
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise BpreError(f"{path} is damaged ({cause}). Copy the bundle again, or export it again.") from error
     return bundle
-
-
-def _with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in dict(fields).items()}

@@ -153,7 +153,8 @@ def _fastest(
 
 def _proven(bundle: Bundle, variant: Variant, backend: Backend, batch: int) -> OpenEncoder:
     """A GPU runs the probes at every start, in a moment. A CPU takes seconds, so its verdict is kept."""
-    verdict = cache_path("verdicts", bundle.digest(variant.file), bundle.digest(PROBES), backend.identity(), batch)
+    tried = bundle.digest(variant.file), bundle.digest(PROBES), bundle.width, bundle.image.size, bundle.text
+    verdict = cache_path("verdicts", tried, backend.identity(), batch)
     encoder = None
     if kept := read_cache(verdict):
         agreement = Agreement(*json.loads(kept))

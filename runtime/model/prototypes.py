@@ -22,7 +22,7 @@ def text_prototypes(
 ) -> memoryview:
     """For each class, the unit mean of its prompts' unit embeddings: float32 (classes, width)."""
     encoders = [bundle.digest(graph.file) for graph in bundle.graphs if graph.kind == "text"]
-    path = cache_path("classes", encoders, list(classes.recipes().values()))
+    path = cache_path("classes", encoders, bundle.width, bundle.text, list(classes.recipes().values()))
     if not (data := read_cache(path)):
         data = _encode(bundle, classes, backends, between_batches)
         write_cache(path, data)

@@ -83,7 +83,7 @@ def test_a_graphs_digest_covers_its_weights(folder):
     ("change", "message"),
     [
         (lambda fields: fields.update(bpre_bundle=3), "format 3"),
-        (lambda fields: fields.pop("width"), "'width' is missing"),
+        (lambda fields: fields.pop("width"), "missing required field `width`"),
         (lambda fields: fields["graphs"][0].update(file="../other.onnx"), "not a file in its folder"),
         (lambda fields: fields["graphs"][0].update(data="/other.data"), "not a file in its folder"),
         (lambda fields: fields["hashes"].pop(PROBES), "has no hash"),
