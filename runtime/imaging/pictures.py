@@ -2,7 +2,6 @@
 
 import functools
 import io
-import math
 import os
 import warnings
 from abc import ABC, abstractmethod
@@ -12,24 +11,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from bpre.runtime.errors import FrameError
+from bpre.runtime.imaging.arrays import from_array
 from bpre.runtime.imaging.framing import WHOLE, Framing
+from bpre.runtime.imaging.limits import MAX_PIXELS, check_pixels
+from bpre.runtime.imaging.upright import JPEG_FORMATS, read_orientation, upright_rgb
 
-MAX_PIXELS = 210_000_000  # a little over the largest phone cameras
 EXACT_PIXELS = 2_500_000  # larger JPEGs are decoded at reduced size; the rest give open_clip's very pixels
-HEADROOM, MOTION_HEADROOM = 1.5, 2.0  # a reduced decode leaves the bicubic filter at least this much to shrink
+HEADROOM = 1.5  # a reduced decode leaves the bicubic filter at least this much to shrink
+MOTION_HEADROOM = 2.0
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
-UPRIGHT = {  # by EXIF orientation; from 5 on, width and height trade places
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 class Picture(ABC):
@@ -92,18 +85,13 @@ class RawFrame:
 
 
 class Pixels(Protocol):
-    """Any buffer of uint8 (height, width, 3), such as a NumPy array."""
+    """Any buffer, such as a NumPy array: uint8 with three or four channels last, or grey of any depth."""
 
     @property
     def shape(self) -> Any: ...
 
 
 ImageLike = str | os.PathLike[str] | bytes | bytearray | Image.Image | Picture | MotionJpeg | RawFrame | Pixels
-
-
-def check_pixels(width: int, height: int) -> None:
-    if not 0 < width * height <= MAX_PIXELS:
-        raise FrameError(f"the image is {width}x{height}; bpre reads from 1 to {MAX_PIXELS:,} pixels")
 
 
 def decode_image(
@@ -123,7 +111,8 @@ def decode_image(
             return _decode_file(image.data, size, framings, 0, MOTION_HEADROOM)
         if isinstance(image, str | os.PathLike | bytes | bytearray):
             return _decode_file(image, size, framings, EXACT_PIXELS, headroom)
-        return FullPicture(_upright_rgb(image if isinstance(image, Image.Image) else _from_buffer(image, bgr)))
+        pixels = image if isinstance(image, Image.Image) else from_array(image, bgr)
+        return FullPicture(upright_rgb(pixels, EXACT_PIXELS))
 
 
 def read_image(
@@ -156,10 +145,8 @@ def _formats() -> list[str]:
 
     pillow_heif.register_heif_opener(thumbnails=False)
     Image.init()
-    for category in (
-        UserWarning,
-        Image.DecompressionBombWarning,
-    ):  # about damaged metadata, and what we check ourselves
+    # Its warnings are about damaged metadata, and about what we check ourselves.
+    for category in (UserWarning, Image.DecompressionBombWarning):
         warnings.filterwarnings("ignore", category=category, module=r"PIL\.")
     if Image.MAX_IMAGE_PIXELS:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
@@ -182,14 +169,14 @@ def _decode_file(
             raise FrameError(f"the file is damaged, or is none of {', '.join(_formats())}") from error
         check_pixels(*image.size)
         image.decodermaxblock = 1 << 22  # few, long calls into the decoder, which run without the GIL
-        if image.format in ("JPEG", "MPO") and image.width * image.height > exact_pixels:
+        if image.format in JPEG_FORMATS and image.width * image.height > exact_pixels:
             return _decode_reduced(image, size, framings, headroom)
-        return FullPicture(_upright_rgb(image))
+        return FullPicture(upright_rgb(image, exact_pixels))
 
 
 def _decode_reduced(image: Image.Image, size: int, framings: Sequence[Framing], headroom: float) -> Picture:
     """Decode a JPEG as small as the neediest of the regions allows."""
-    orientation, stored = _orientation(image), image.size
+    orientation, stored = read_orientation(image), image.size
     width, height = stored[::-1] if orientation >= 5 else stored
     spare = 8.0  # libjpeg reduces no further
     for framing in framings:
@@ -198,81 +185,11 @@ def _decode_reduced(image: Image.Image, size: int, framings: Sequence[Framing], 
             across, down = framing.scaled(right - left, bottom - top, size)
             spare = min(spare, (right - left) / across / headroom, (bottom - top) / down / headroom)
     if spare < 2:
-        return FullPicture(_upright_rgb(image))
+        return FullPicture(upright_rgb(image, 0))
     drafted = image.draft(None, (max(1, int(stored[0] / spare)), max(1, int(stored[1] / spare))))
     scale = stored[0] / drafted[1][2] if drafted else 1
-    small = _upright_rgb(image)
+    small = upright_rgb(image, 0)
     # The last stored row and column are partial, and turning the image may have brought them to the front.
     x = small.width * scale - width if orientation in (2, 3, 6, 7) else 0
     y = small.height * scale - height if orientation in (3, 4, 7, 8) else 0
     return ReducedPicture(small, (width, height), scale, (x, y))
-
-
-def _from_buffer(pixels: Any, bgr: bool) -> Image.Image:
-    try:
-        view = memoryview(pixels)
-    except (TypeError, ValueError) as error:
-        raise FrameError(
-            f"a {type(pixels).__name__} is no image; pass a path, a file's bytes, a Pillow image or a uint8 array"
-        ) from error
-    shape = view.shape or ()
-    if view.format.lstrip("<>=@") != "B" or len(shape) != 3 or shape[2] != 3:
-        kind = getattr(pixels, "dtype", view.format)
-        raise FrameError(f"an array must be uint8 of shape (height, width, 3), and this one is {kind} of shape {shape}")
-    check_pixels(shape[1], shape[0])
-    data = view.cast("B") if view.c_contiguous else view.tobytes()
-    return Image.frombytes("RGB", (shape[1], shape[0]), data, "raw", "BGR" if bgr else "RGB")
-
-
-def _orientation(image: Image.Image) -> int:
-    try:
-        orientation = image.getexif().get(ExifTags.Base.Orientation)
-    except Exception:  # damaged metadata is no reason to refuse good pixels
-        return 1
-    return orientation if orientation in UPRIGHT else 1
-
-
-def _upright_rgb(image: Image.Image) -> Image.Image:
-    check_pixels(*image.size)
-    image.load()  # first, as the TIFF decoder turns the image itself and then drops the tag
-    orientation, rgb = _orientation(image), _rgb(image)
-    if orientation != 1:
-        rgb = rgb.transpose(UPRIGHT[orientation])
-        rgb.info = {}  # so that it is not turned a second time
-    return rgb
-
-
-def _rgb(image: Image.Image) -> Image.Image:
-    """The colours that a viewer would show, on white where the image is transparent."""
-    if image.mode.startswith(("I", "F")):
-        image = _eight_bits(image)
-    elif image.mode == "CMYK" and image.info.get("icc_profile"):
-        image = _apply_profile(image)
-    if image.has_transparency_data:
-        colours, image = image.convert("RGBA"), Image.new("RGB", image.size, "white")
-        image.paste(colours, mask=colours)
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _eight_bits(image: Image.Image) -> Image.Image:
-    """Scale deep greyscale, which a plain conversion clips to white. Cameras keep 10 or 12 bits in 16-bit files."""
-    deep = image if image.mode == "F" else image.convert("I").convert("F")
-    low, high = (float(value) for value in deep.getextrema())  # type: ignore[arg-type]
-    if not math.isfinite(high - low):
-        raise FrameError("the image holds values that are not finite")
-    whites = (1, 255, 1023, 4095, 65535) if image.mode == "F" else (255, 1023, 4095, 65535)
-    black, white = min(low, 0), next((white for white in whites if high <= white and low >= 0), high)
-    gain = 255 / (white - black or 1)
-    grey = deep.point(lambda value: value * gain + (0.5 - black * gain)).convert("L")
-    grey.info = {}
-    return grey
-
-
-def _apply_profile(image: Image.Image) -> Image.Image:
-    from PIL import ImageCms
-
-    try:
-        profile = io.BytesIO(image.info["icc_profile"])
-        return ImageCms.profileToProfile(image, profile, ImageCms.createProfile("sRGB"), outputMode="RGB") or image
-    except ImageCms.PyCMSError:  # editors leave the RGB profile in when they convert
-        return image

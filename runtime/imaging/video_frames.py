@@ -1,21 +1,25 @@
 """A frame of a video. It stays in the decoder's format until it is wanted, and is then converted small."""
 
-import functools
-import threading
+import re
 from typing import Any
 
 from PIL import Image
 
+from bpre.runtime.imaging.colour import coded_profile, to_srgb
+from bpre.runtime.imaging.deep_grey import eight_bits
 from bpre.runtime.imaging.ffmpeg import pyav
 from bpre.runtime.imaging.framing import Framing
-from bpre.runtime.imaging.pictures import HEADROOM, UPRIGHT, Picture
+from bpre.runtime.imaging.pictures import HEADROOM, Picture
+from bpre.runtime.imaging.scaler import scale_frame
+from bpre.runtime.imaging.upright import UPRIGHT
 
-HDR = (16, 18)  # FFmpeg's numbers for the PQ and HLG transfer curves
+DEEP_GREY = re.compile(r"gray(1[0246])(le|be)")
 
 
 class VideoPicture(Picture):
     def __init__(self, frame: Any, orientation: int, pixel_aspect: float) -> None:
         self.frame, self.orientation, self.pixel_aspect = frame, orientation, pixel_aspect
+        self._stretched: Any = None
 
     @property
     def frame_size(self) -> tuple[int, int]:
@@ -23,7 +27,7 @@ class VideoPicture(Picture):
         return size[::-1] if self.orientation >= 5 else size
 
     def read(self, size: int, framing: Framing) -> Image.Image:
-        frame, shown, turned = self.frame, self.frame_size, self.orientation >= 5
+        frame, shown, turned = self._eight_bit_frame(), self.frame_size, self.orientation >= 5
         width = shown[1] if turned else shown[0]
         left, top, right, bottom = framing.box(*shown)
         across, down = right - left, bottom - top
@@ -37,33 +41,21 @@ class VideoPicture(Picture):
         if turned:
             left, top, across, down, target = top, left, down, across, target[::-1]
         crop = max(1, round(across / width * frame.width)), down, int(left / width * frame.width), top
-        layout = frame.width, frame.height, frame.format.name, int(frame.colorspace), int(frame.color_range)
-        graph, lock = _scaler(layout, crop, target, frame.color_trc in HDR)
-        with lock:
-            graph.push(frame)
-            plane = graph.pull().planes[0]
-        image = Image.frombytes("RGB", target, plane, "raw", "RGB", plane.line_size)
+        image = scale_frame(frame, crop, target)
+        image = to_srgb(image, coded_profile(int(frame.color_primaries), int(frame.color_trc), video=True))
         if self.orientation != 1:
             image = image.transpose(UPRIGHT[self.orientation])
+        image.info = {}  # so that it is not converted a second time
         return image
 
-
-@functools.lru_cache(maxsize=64)
-def _scaler(
-    layout: tuple[int, int, str, int, int], crop: tuple[int, ...], target: tuple[int, int], hdr: bool
-) -> tuple[Any, threading.Lock]:
-    """Crop, shrink and convert to RGB in one pass, with Pillow's bicubic kernel."""
-    source = "video_size={}x{}:pix_fmt={}:colorspace={}:range={}:time_base=1/1000:pixel_aspect=1".format(*layout)
-    scale = "{}:{}:flags=bicubic+accurate_rnd+full_chroma_int:param0=0:param1=0.5".format(*target)
-    if hdr:
-        scale += ":out_transfer=bt709:out_primaries=bt709:intent=relative_colorimetric"
-    graph = pyav().filter.Graph()
-    graph.threads = 1
-    graph.link_nodes(
-        graph.add("buffer", source),
-        graph.add("crop", "{}:{}:{}:{}:exact=1".format(*crop)),
-        graph.add("scale", scale),
-        graph.add("format", "rgb24"),
-        graph.add("buffersink"),
-    ).configure()
-    return graph, threading.Lock()
+    def _eight_bit_frame(self) -> Any:
+        """Deep grey may be a thermal camera's raw counts, which are stretched over the whole frame, not a region."""
+        if not (deep := DEEP_GREY.fullmatch(self.frame.format.name)):
+            return self.frame
+        if self._stretched is not None:
+            return self._stretched
+        plane, raw_mode, bits = self.frame.planes[0], "I;16B" if deep[2] == "be" else "I;16", int(deep[1])
+        image = Image.frombytes("I", (plane.width, plane.height), plane, "raw", raw_mode, plane.line_size)
+        grey = eight_bits(image, 2**bits - 1 if bits < 16 else None)
+        self._stretched = pyav().VideoFrame.from_image(grey.convert("RGB"))
+        return self._stretched

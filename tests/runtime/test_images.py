@@ -14,7 +14,8 @@ from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from bpre.runtime.errors import FrameError, UsageError
 from bpre.runtime.imaging.framing import GREY, Framing
-from bpre.runtime.imaging.pictures import UPRIGHT, decode_image, read_image
+from bpre.runtime.imaging.pictures import decode_image, read_image
+from bpre.runtime.imaging.upright import UPRIGHT
 
 pytestmark = pytest.mark.filterwarnings("ignore:Corrupt EXIF")
 UNDO = {**UPRIGHT, 6: UPRIGHT[8], 8: UPRIGHT[6]}
@@ -175,13 +176,36 @@ def test_arrays(clean):
     assert view(np.asfortranarray(array)).tobytes() == expected
     assert view(array[..., ::-1], bgr=True).tobytes() == expected
     assert view(array[..., ::-1].copy(), bgr=True).tobytes() == expected
-    wrong = [array / 255, array.astype("uint16"), array.transpose(2, 0, 1), array[..., 0], array[None], array.ravel()]
+    wrong = [array / 255, array.astype("uint16"), array.transpose(2, 0, 1), array[..., :2], array[None], array.ravel()]
     for image in wrong:
         with pytest.raises(FrameError, match=r"uint8 of shape \(height, width, 3\)"):
             read_image(image, 224)
     for image in (None, array.tolist(), array[:0]):
         with pytest.raises(FrameError):
             read_image(image, 224)
+
+
+def test_grey_arrays(clean):
+    grey, expected = np.asarray(clean.convert("L")), view(clean.convert("L")).tobytes()
+    deep = grey.astype("uint16") * 257
+    for image in (
+        grey,
+        grey[..., None],
+        np.asfortranarray(grey),
+        deep,
+        deep[..., None],
+        deep.astype(">u2"),
+        grey / 255,
+    ):
+        assert view(image).tobytes() == view(image, bgr=True).tobytes() == expected
+
+
+def test_arrays_of_four_channels(clean):
+    image = clean.convert("RGBA")
+    image.paste(0, (0, 0, 160, 240))
+    assert view(np.asarray(image)) == view(np.asarray(image)[..., [2, 1, 0, 3]], bgr=True) == view(image)
+    padded = np.pad(np.asarray(clean)[..., ::-1], [(0, 0), (0, 0), (0, 1)])
+    assert view(padded, bgr=True) == view(clean)
 
 
 def test_framing(clean):

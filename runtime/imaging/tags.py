@@ -1,0 +1,80 @@
+"""What a file says about its crop and colours, where Pillow does not pass it on."""
+
+import struct
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import IO
+
+from PIL import Image
+
+from bpre.runtime.imaging.boxes import boxes, find_boxes, read_span
+
+MAX_PNG_CHUNKS = 64
+
+
+@dataclass(frozen=True)
+class ImageTags:
+    crop: tuple[int, int, int, int] | None = None  # left, top, right and bottom, before the image is turned
+    colour_codes: tuple[int, int] | None = None  # the primaries and the transfer curve, by their numbers in H.273
+
+
+def read_tags(image: Image.Image) -> ImageTags:
+    """Call this before the image is loaded, while it still has its file."""
+    file = getattr(image, "fp", None)
+    with suppress(struct.error, LookupError, ZeroDivisionError):  # damaged metadata is no reason to refuse good pixels
+        if codes := image.info.get("nclx_profile"):  # HEIF, which libheif has cropped
+            return ImageTags(colour_codes=(codes["color_primaries"], codes["transfer_characteristics"]))
+        if file and image.format == "AVIF":
+            return _avif_tags(file, image.size)
+        if file and image.format == "PNG":
+            return _png_tags(file)
+    return ImageTags()
+
+
+def _png_tags(file: IO[bytes]) -> ImageTags:
+    start = 8
+    for _ in range(MAX_PNG_CHUNKS):
+        length, name, primaries, transfer = struct.unpack(">I4sBB", read_span(file, (start, start + 10)))
+        if name == b"cICP":
+            return ImageTags(colour_codes=(primaries, transfer))
+        if name == b"IDAT":
+            break
+        start += length + 12
+    return ImageTags()
+
+
+def _avif_tags(file: IO[bytes], size: tuple[int, int]) -> ImageTags:
+    properties = [box for span in find_boxes(file, b"meta", b"iprp", b"ipco") for box in boxes(file, span)]
+    crop = codes = None
+    for number in _primary_properties(file):
+        name, span = properties[number - 1]
+        body = read_span(file, span, 32)
+        if name == b"clap":
+            crop = _clean_aperture(body, *size)
+        elif name == b"colr" and body.startswith(b"nclx"):
+            codes = struct.unpack_from(">HH", body, 4)
+    return ImageTags(crop, codes)
+
+
+def _primary_properties(file: IO[bytes]) -> list[int]:
+    """The numbers of the main picture's properties. Thumbnails, tiles and gain maps have their own."""
+    primary = int.from_bytes(read_span(file, next(find_boxes(file, b"meta", b"pitm"), (0, 0)), 8)[4:], "big")
+    table = read_span(file, next(find_boxes(file, b"meta", b"iprp", b"ipma"), (0, 0)))
+    item_format = struct.Struct(">IB" if table[0] else ">HB")
+    code, width, mask = ("H", 2, 0x7FFF) if table[3] & 1 else ("B", 1, 0x7F)  # the top bit marks a property as needed
+    start = 8
+    while start < len(table):
+        item, count = item_format.unpack_from(table, start)
+        start += item_format.size
+        if item == primary:
+            return [number & mask for number in struct.unpack_from(f">{count}{code}", table, start) if number & mask]
+        start += count * width
+    return []
+
+
+def _clean_aperture(body: bytes, width: int, height: int) -> tuple[int, int, int, int] | None:
+    """The box holds four fractions: the crop's size, and how far its centre lies from the picture's."""
+    across, down, x, y = (top / bottom for top, bottom in struct.iter_unpack(">iI", body))
+    left, top = round((width - across) / 2 + x), round((height - down) / 2 + y)
+    right, bottom = left + round(across), top + round(down)
+    return (left, top, right, bottom) if 0 <= left < right <= width and 0 <= top < bottom <= height else None
