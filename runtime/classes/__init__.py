@@ -1,9 +1,10 @@
 """What to tell apart: class names, and the prompts or ready prototype that stand for each."""
 
-from bpre.runtime.classes.files import split_names
+from bpre.runtime.classes.entries import split_names
 from bpre.runtime.classes.naming import (
     ENSEMBLE,
     Classes,
+    ClassLists,
     ClassSpec,
     check_class_count,
     class_key,
@@ -13,6 +14,7 @@ from bpre.runtime.classes.naming import (
 
 __all__ = [
     "ENSEMBLE",
+    "ClassLists",
     "ClassSpec",
     "Classes",
     "check_class_count",

@@ -5,20 +5,20 @@ import hashlib
 import logging
 import math
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bpre.runtime.classes.files import SUFFIXES, Entries, read_class_file, split_names
+from bpre.runtime.classes.entries import MAX_CLASSES, MAX_PROMPT_CHARACTERS, MAX_PROMPTS, Entries, split_names
+from bpre.runtime.classes.files import SUFFIXES, read_class_file
 from bpre.runtime.errors import UsageError
 
 log = logging.getLogger(__name__)
 
-MAX_CLASSES = 5_000
-MAX_PROMPTS = 150_000
-MAX_PROMPT_CHARACTERS = 2_000  # far more than CLIP's 77 tokens can hold
+LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")  # what Python makes of bytes that are not UTF-8
 ENSEMBLE = (  # OpenAI's selection for CLIP
     "itap of a {}.",
     "a bad photo of the {}.",
@@ -44,7 +44,17 @@ class Classes:
         }
 
 
-ClassSpec = str | os.PathLike[str] | Iterable[str] | Mapping[str, Any] | Classes
+ClassList = str | os.PathLike[str] | Iterable[str] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class ClassLists:
+    """Several lists of classes, to be joined in order. Each may hold a single class."""
+
+    specs: Sequence[ClassList]
+
+
+ClassSpec = ClassList | ClassLists | Classes
 
 
 def read_classes(
@@ -60,6 +70,7 @@ def read_classes(
     if isinstance(spec, Classes):
         return spec
     entries = _entries(spec)
+    check_class_count(max(2, len(entries)))  # too many are refused before any work is spent on them
     known = {class_key(name) for name, _ in entries}
     entries += [entry for entry in _entries(background) if class_key(entry[0]) not in known]
     check_class_count(len(entries))
@@ -104,7 +115,9 @@ def check_class_count(count: int) -> None:
         raise UsageError(f"There are {count:,} classes, and the limit is {MAX_CLASSES:,}.")
 
 
-def _entries(spec: str | os.PathLike[str] | Iterable[str] | Mapping[str, Any]) -> Entries:
+def _entries(spec: ClassList | ClassLists) -> Entries:
+    if isinstance(spec, ClassLists):
+        return [entry for part in spec.specs for entry in _entries(part)]
     if isinstance(spec, str):
         like_a_path = not set(spec) & set(",;") and ("/" in spec or spec.lower().endswith(SUFFIXES))
         is_path = like_a_path or os.path.isfile(spec)  # noqa: PTH113 (Path.is_file raises if the text is long)
@@ -120,6 +133,10 @@ def _entries(spec: str | os.PathLike[str] | Iterable[str] | Mapping[str, Any]) -
 
 def _tidy(text: str) -> str:
     """One spelling of text that looks the same: composed accents, single spaces, nothing invisible at either end."""
+    if len(text) > 10 * MAX_PROMPT_CHARACTERS:  # splitting megabytes into words would take gigabytes
+        raise _too_long(text)
+    if LONE_SURROGATE.search(text):
+        raise UsageError(f"{text[:60]!a} is not valid text. Write it in UTF-8.")
     return " ".join(unicodedata.normalize("NFC", text).split()).strip("\u200b\u200e\u200f\u2060\ufeff ")
 
 
@@ -162,7 +179,7 @@ def _listed(name: str, value: Any) -> list[Any]:
     if all(isinstance(item, str) for item in items):
         return [item for item in items if item.strip()]
     if len(items) > 1 and all(isinstance(item, int | float) for item in items):
-        if not 1e-12 < math.hypot(*items) < 1e12:
+        if not all(abs(item) < 1e12 for item in items) or math.hypot(*items) < 1e-12:
             raise UsageError(f"The prototype of {name!r} is zero or not finite.")
         return items
     raise UsageError(f"The class {name!r} must have a list of sentences, or of the numbers of a prototype.")
@@ -174,7 +191,9 @@ def _prompts(name: str, templates: Sequence[str], sentences: list[str]) -> tuple
         *map(_tidy, sentences),
     )
     if len(longest := max(prompts, key=len)) > MAX_PROMPT_CHARACTERS:
-        raise UsageError(
-            f"The prompt {longest[:60]!r}... is too long for CLIP, which reads about 55 words. Shorten it."
-        )
+        raise _too_long(longest)
     return prompts
+
+
+def _too_long(prompt: str) -> UsageError:
+    return UsageError(f"The prompt {prompt[:60]!r}... is too long for CLIP, which reads about 55 words. Shorten it.")

@@ -114,7 +114,7 @@ def test_bad_classes_get_the_cause(arguments, message):
         ("c.txt", "", "at least two"),
         ("c.json", '{"a": [], "a": []}', "duplicate"),
         ("c.json", '["a",\n "b",]', "line 2"),
-        ("c.json", '[{"name": "a"}]', "must be"),
+        ("c.json", '[{"size": "a"}]', "must be"),
         ("c.xlsx", b"PK\x03\x04\x00\x00", "not plain text"),
         ("c.csv", 'cat,"small\ndog,big\n', "unexpected end"),
         ("c.txt", b"a\n" * (17 << 20), "limit"),
@@ -143,6 +143,14 @@ def test_any_file_gives_classes_or_a_message(tmp_path, content, suffix):
         assert len(set(classes.names)) >= 2 and all(classes.names)
 
 
-def test_cupl_files_are_class_files(data):
-    classes = read_classes(data / "prompts" / "CuPL_prompts_eurosat.json")
-    assert len(classes.names) == 10 and min(map(len, classes.prompts)) > len(ENSEMBLE)
+def test_cupl_files_are_class_files(tmp_path):
+    sentences = {
+        "Annual Crop Land": ["\n\nIt shows fields in rows.", " Green, or brown."],
+        "River": ["A winding line.", ""],
+    }
+    classes = read_classes(written(tmp_path, "CuPL_prompts.json", json.dumps(sentences, indent=4)))
+    assert classes.names == tuple(sentences)
+    assert [prompts[len(ENSEMBLE) :] for prompts in classes.prompts] == [
+        ("It shows fields in rows.", "Green, or brown."),
+        ("A winding line.",),
+    ]
