@@ -28,4 +28,7 @@ def from_label_map(text: str) -> Entries:
 
 def _unescaped(name: str) -> str:
     """Protocol buffers write quotes with a backslash, and each byte of other alphabets in octal."""
-    return ESCAPE.sub(lambda found: found[2] or bytes([int(found[1], 8)]), name.encode()).decode()
+    try:
+        return ESCAPE.sub(lambda found: found[2] or bytes([int(found[1], 8)]), name.encode()).decode()
+    except UnicodeError as error:
+        raise ValueError(f"the escapes in {name[:60]!r} are not UTF-8; type its letters as they are") from error

@@ -10,20 +10,24 @@ MAX_YAML_DEPTH = 20
 
 def parse_yaml(text: str) -> Any:
     """It is built from the parser's events, so that reading stops at a limit, and `no` and `007` stay text."""
-    from ruamel.yaml import YAML, YAMLError
-
     if len(text) > MAX_YAML_CHARACTERS:
         raise ValueError(f"it is over {MAX_YAML_CHARACTERS >> 20} MB, the limit for YAML; use JSON")
-    try:
-        documents = YamlBuilder(YAML(typ="safe", pure=True).parse(text)).values(depth=0)
-    except (YAMLError, AssertionError, OverflowError) as error:  # the last two for an unknown version and a wild escape
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
-        place = f" at line {mark.line + 1}, column {mark.column + 1} ({problem})" if mark else ""
-        raise ValueError(f"it is not valid YAML{place}") from error
+    documents = YamlBuilder(_events(text)).values(depth=0)
     documents = [document for document in documents if document != ""]
     if len(documents) > 1:
         raise ValueError("it holds several YAML documents; keep the one with the classes")
     return documents[0] if documents else ""
+
+
+def _events(text: str) -> Iterator[Any]:
+    from ruamel.yaml import YAML
+
+    try:
+        yield from YAML(typ="safe", pure=True).parse(text)
+    except Exception as error:  # it raises built-in types too, as for an unknown version or a wild escape
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
+        place = f" at line {mark.line + 1}, column {mark.column + 1} ({problem})" if mark else ""
+        raise ValueError(f"it is not valid YAML{place}") from error
 
 
 class YamlBuilder:

@@ -1,5 +1,6 @@
 """What a file says about its crop and colours, where Pillow does not pass it on."""
 
+import operator
 import struct
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,7 +22,8 @@ class ImageTags:
 def read_tags(image: Image.Image) -> ImageTags:
     """Call this before the image is loaded, while it still has its file."""
     file = getattr(image, "fp", None)
-    with suppress(struct.error, LookupError, ZeroDivisionError):  # damaged metadata is no reason to refuse good pixels
+    # Damaged metadata, or a file that its owner has closed, is no reason to refuse good pixels.
+    with suppress(struct.error, LookupError, ValueError, ZeroDivisionError):
         if codes := image.info.get("nclx_profile"):  # HEIF, which libheif has cropped
             return ImageTags(colour_codes=(codes["color_primaries"], codes["transfer_characteristics"]))
         if file and image.format == "AVIF":
@@ -74,7 +76,7 @@ def _primary_properties(file: IO[bytes]) -> list[int]:
 
 def _clean_aperture(body: bytes, width: int, height: int) -> tuple[int, int, int, int] | None:
     """The box holds four fractions: the crop's size, and how far its centre lies from the picture's."""
-    across, down, x, y = (top / bottom for top, bottom in struct.iter_unpack(">iI", body))
+    across, down, x, y = (operator.truediv(*struct.unpack_from(">iI", body, at)) for at in (0, 8, 16, 24))
     left, top = round((width - across) / 2 + x), round((height - down) / 2 + y)
     right, bottom = left + round(across), top + round(down)
     return (left, top, right, bottom) if 0 <= left < right <= width and 0 <= top < bottom <= height else None

@@ -74,6 +74,8 @@ REFUSED = [
     ("data.yaml", "names: [cat, dog\nnc: 2\n", "not valid YAML at line 2"),
     ("data.yaml", "names: [a, b]\n---\nnames: [c, d]\n", "several YAML documents"),
     ("data.yaml", "names: &a [*a, b]\n", "alias"),
+    ("data.yaml", 'names: ["\\U99999999", b]', "not valid YAML"),
+    ("map.pbtxt", "item { name: '\\377' }", "not UTF-8"),
     ("train.yaml", "epochs: 10\nrate: 0.1\n", "'epochs' looks like a setting"),
     ("obj.data", "classes = 2\nnames = obj.names\n", "settings, not classes"),
     ("config.json", '{"id2label": {"0": "LABEL_0", "1": "LABEL_1"}}', "only ids"),

@@ -35,7 +35,7 @@ def samples(folder, image):
     found["MPO"] = "image", data.getvalue()
     for container, codec in VIDEOS:
         with av.open(str(folder / "sample"), "w", container) as file:
-            stream = file.add_stream(codec, 25, {"x265-params": "log-level=none"})
+            stream = file.add_stream(codec, 25, {"x265-params": "log-level=none"} if codec == "libx265" else {})
             context = stream.codec_context
             context.width, context.height, context.pix_fmt = 64, 48, "yuvj420p" if codec == "mjpeg" else "yuv420p"
             for _ in range(4):
