@@ -29,8 +29,8 @@ AC_TABLE = 0x10  # added to a Huffman table's number
 
 READ_AHEAD = b"\xff\x00" * 8  # libjpeg reads 64 bits ahead. No Huffman code is all ones, so these make no picture
 ZERO_RUN = bytes(32)
-NOT_ZERO = re.compile(rb"[^\x00]")
 LEAST_SLACK = 12  # bytes; fewer spare ones cannot be told from reading ahead
+SLACK_AFTER_ZEROS = 24  # nothing codes blocks in less room than zeros, so a hole leaves most of its length over
 SLACK = 64  # bytes of junk that an encoder may leave before a marker
 SLACK_AT_END = 256  # cameras leave more before the end marker
 SLACK_SHARE = 0.05  # of a stretch, if that is more
@@ -229,9 +229,7 @@ class JpegChecker:
                 return
             if not may_be_zeros:
                 raise FrameError(GARBLED)
-            # Nothing codes blocks in less room than zeros, so if these are a hole, much of its length is left over.
-            after = NOT_ZERO.search(self.data, zeros, tail)
-            slack = min(slack, ((after.start() if after else tail) - zeros) // 2)
+            slack = SLACK_AFTER_ZEROS
         may_have_trailer = is_last and self.data[marker : marker + 2] != bytes((0xFF, END_OF_IMAGE))
         if (
             not may_have_trailer

@@ -113,6 +113,16 @@ def test_pictures_that_are_truly_grey_or_flat(scene, coding):
         assert read_image(data, 224).tobytes() == read_image(data[:-2], 224).tobytes() == pillows(data)
 
 
+def test_a_hole_is_told_from_the_zeros_of_a_flat_picture(scene):
+    framed = Image.new("RGB", (1280, 960), "white")
+    framed.paste(scene, (320, 240))
+    data = jpeg(framed, optimize=True, quality=30)
+    assert bytes(99) in data
+    assert read_image(data[:-2] + b"some junk" + END, 224).tobytes() == pillows(data)
+    with pytest.raises(FrameError, match="overwritten"):
+        read_image(DAMAGE["a sector of zeros"](data, len(data) // 2), 224)
+
+
 def test_each_picture_of_a_stereo_pair(scene):
     scene.save(data := io.BytesIO(), "MPO", save_all=True, append_images=[scene.rotate(180)])
     ours, theirs = Image.open(io.BytesIO(data.getvalue())), Image.open(data)
