@@ -18,7 +18,7 @@ def bench(
         typer.Argument(exists=True, help="Images, or folders of them; class folders also give accuracy."),
     ] = None,
     classes: Annotated[
-        str | None, typer.Option(metavar="FILE|a,b,c", help="The default is the names of the images' folders.")
+        list[str] | None, typer.Option(metavar="FILE|a,b,c", help="The default is the names of the images' folders.")
     ] = None,
     model: ModelName = DEFAULT_MODEL,
     method: MethodName = DEFAULT_METHOD,

@@ -35,7 +35,9 @@ def evaluate(
     sweep: Annotated[list[str] | None, Option(metavar="NAME=A,B", help="Try each value; several make a grid.")] = None,
     preset: Annotated[str | None, Option(metavar="NAME", help="One of the paper's data sets, such as ucf101.")] = None,
     settings: Annotated[str, Option(metavar="preset|released|paper", help=RECIPE_HELP)] = "preset",
-    classes: Annotated[str | None, Option(metavar="FILE|a,b,c", help="A class list with every class of DATA.")] = None,
+    classes: Annotated[
+        list[str] | None, Option(metavar="FILE|a,b,c", help="A class list with every class of DATA.")
+    ] = None,
     templates: options.Templates = None,
     descriptions: options.Descriptions = None,
     text: Annotated[str | None, Option(metavar="KEY", help="An .npz's text prototypes, such as text_cupl.")] = None,
@@ -89,7 +91,9 @@ def evaluate(
             if not descriptions:
                 log.info("The paper's runs add CuPL's sentences to the templates. Give their file with --descriptions.")
         twins = bool(known and known.imagenet)
-        named, labels = encoding.choose_classes(listing, classes, templates, descriptions, twins)
+        named, labels = encoding.choose_classes(
+            listing, classes, templates, options.only(descriptions, "--descriptions"), twins
+        )
         framing, views = Framing(options.parse_region(region) if region else None, fit), views or 1
         classifier = Classifier(
             model, named, method=BASELINE, device=device, precision=precision, views=views, seed=seed, framing=framing

@@ -9,8 +9,9 @@ from bpre.runtime.errors import UsageError
 from bpre.runtime.learning.method import METHODS
 
 ModelName = Annotated[str, Option("--model", metavar="DIR", help="A bundle's folder, or an exported backbone's name.")]
-ClassList = Annotated[
-    str, Option("--classes", metavar="FILE|a,b,c", help="Class names: with commas, or in a text, CSV or JSON file.")
+ClassNames = Annotated[
+    list[str] | None,
+    Option("--classes", metavar="FILE|a,b,c", help="Class names: with commas, or in a file. May be repeated."),
 ]
 MethodName = Annotated[str, Option("--method", metavar="M", help=f"One of {', '.join(METHODS)}.")]
 DeviceName = Annotated[str, Option("--device", metavar="auto|cpu|cuda|tensorrt", help="auto takes the best live one.")]
@@ -25,11 +26,19 @@ Templates = Annotated[
     list[str] | None, Option("--template", metavar="TEXT", help='A prompt such as "a photo of a {}."; may be repeated.')
 ]
 Descriptions = Annotated[
-    Path | None, Option("--descriptions", metavar="FILE", help="More sentences for each class, such as CuPL's JSON.")
+    list[Path] | None,
+    Option("--descriptions", metavar="FILE", help="More sentences for each class, such as CuPL's JSON."),
 ]
 ViewCount = Annotated[int, Option("--views", metavar="N", help="The plain view and N-1 random crops, as in the paper.")]
 Seed = Annotated[int, Option("--seed", help="Seeds whatever is random.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")]
+
+
+def only(paths: list[Path] | None, option: str) -> Path | None:
+    """For an option whose earlier value would otherwise be dropped without a word."""
+    if paths and len(set(paths)) > 1:
+        raise UsageError(f"{option} takes one path, and was given {len(paths)}. Join them into one.")
+    return paths[0] if paths else None
 
 
 def parse_region(text: str) -> tuple[float, float, float, float]:

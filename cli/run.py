@@ -27,7 +27,7 @@ def run(
             "NAME=ADDRESS names a camera.",
         ),
     ],
-    classes: options.ClassList,
+    classes: options.ClassNames,
     model: options.ModelName = DEFAULT_MODEL,
     method: options.MethodName = DEFAULT_METHOD,
     device: options.DeviceName = "auto",
@@ -37,7 +37,9 @@ def run(
     descriptions: options.Descriptions = None,
     views: options.ViewCount = 1,
     seed: options.Seed = 0,
-    examples: Annotated[Path | None, Option(metavar="DIR", help="Teach first, from a folder of class folders.")] = None,
+    examples: Annotated[
+        list[Path] | None, Option(metavar="DIR", help="Teach first, from a folder of class folders.")
+    ] = None,
     background: Annotated[
         list[str] | None, Option(metavar="a,b", help='Classes that mean "none of these", and give unknown.')
     ] = None,
@@ -75,7 +77,7 @@ def run(
     from bpre.cli.running.annotation import Annotator
     from bpre.cli.running.display import Display
     from bpre.cli.running.signals import Interruption
-    from bpre.runtime.classes import read_classes, split_names
+    from bpre.runtime.classes import ClassLists, read_classes, split_names
     from bpre.runtime.classifier import Classifier
     from bpre.runtime.routine import Routine
     from bpre.runtime.sources.base import Reading
@@ -85,11 +87,11 @@ def run(
     # All that can be checked without the model comes first.
     sources = choose_sources(specs, Reading(fps, timeout, watch, _frame_size(raw) if raw else None, live))
     framings = _framings(regions or [], fit, [source.name for source in sources])
-    routine = Routine(state, save_every, examples, events, skip_still)
+    routine = Routine(state, save_every, folder := options.only(examples, "--examples"), events, skip_still)
     ignored = [name for names in background or () for name in split_names(names)]
-    known = read_classes(classes, templates, descriptions, ignored)
-    if examples:
-        _check_examples(examples, [source.name for source in sources], known.names, method)
+    known = read_classes(ClassLists(classes or ()), templates, options.only(descriptions, "--descriptions"), ignored)
+    if folder:
+        _check_examples(folder, [source.name for source in sources], known.names, method)
     annotator = Annotator(annotate, sources) if annotate else None
 
     classifier = Classifier(

@@ -16,7 +16,7 @@ from bpre.cli.benchmark import compare
 from bpre.cli.benchmark.timing import first_answer
 from bpre.cli.console import output, progress
 from bpre.export import PHOTOS
-from bpre.runtime.classes import class_key, read_classes
+from bpre.runtime.classes import ClassLists, class_key, read_classes
 from bpre.runtime.classifier import Classifier
 from bpre.runtime.errors import FrameError, UsageError
 from bpre.runtime.imaging.pictures import read_image
@@ -54,7 +54,7 @@ def choose_frames(paths: Sequence[Path], count: int) -> list[Path]:
 
 def measure(
     paths: Sequence[Path],
-    classes: str | None,
+    classes: Sequence[str] | None,
     frames: int,
     options: dict[str, Any],
     torch: bool,
@@ -65,11 +65,12 @@ def measure(
     files = choose_frames(paths or [PHOTOS], frames)
     truth = [file.parent.name if paths else file.stem for file in files]
     everyday = [file.stem for file in image_files(PHOTOS)]
-    spec: Any = classes or (sorted(set(truth)) if paths and len(set(truth)) > 1 else everyday)
-    chosen = read_classes(spec)
+    found_names = sorted(set(truth)) if paths and len(set(truth)) > 1 else everyday
+    chosen = read_classes(ClassLists(classes) if classes else found_names)
     with tempfile.TemporaryDirectory() as folder:
-        (names := Path(folder, "classes.json")).write_text(json.dumps(spec))
-        flags = [f"--{name}={value}" for name, value in {**options, "classes": classes or names}.items() if value]
+        (names := Path(folder, "classes.json")).write_text(json.dumps(found_names))
+        flags = [f"--{name}={value}" for name, value in options.items() if value]
+        flags += [f"--classes={each}" for each in classes or [str(names)]]
         start = first_answer([*flags, *(str(file.absolute()) for file in files[:3])])
     classifier = Classifier(classes=chosen, **options)
 

@@ -11,7 +11,7 @@ from bpre.cli import console
 from bpre.cli.evaluation.cache import EmbeddingCache
 from bpre.cli.evaluation.datasets import Dataset
 from bpre.cli.evaluation.layouts import Listing
-from bpre.runtime.classes import Classes, class_key, find_class, read_classes
+from bpre.runtime.classes import Classes, ClassLists, class_key, find_class, read_classes
 from bpre.runtime.classifier import Classifier
 from bpre.runtime.errors import BpreError, FrameError, UsageError
 from bpre.runtime.model.bundle import hash_file
@@ -24,7 +24,11 @@ PREPARATION = 2  # raise it when a change to decoding, resizing or cropping make
 
 
 def choose_classes(
-    listing: Listing, spec: str | None, templates: Sequence[str] | None, descriptions: Path | None, twins: bool
+    listing: Listing,
+    spec: Sequence[str] | None,
+    templates: Sequence[str] | None,
+    descriptions: Path | None,
+    twins: bool,
 ) -> tuple[Classes, np.ndarray]:
     """The classes to choose from, and each frame's label among them.
 
@@ -35,7 +39,7 @@ def choose_classes(
             f"The data has one class, {listing.names[0]!r}. Give two or more, or name others with --classes."
         )
     names = list(dict.fromkeys(listing.names)) if twins else listing.names
-    classes = read_classes(spec or names, templates, descriptions)
+    classes = read_classes(ClassLists(spec) if spec else names, templates, descriptions)
     keys = {class_key(name): place for place, name in enumerate(classes.names)}
     places = [
         keys[key] if (key := class_key(name)) in keys else find_class(name, classes.names) for name in listing.names

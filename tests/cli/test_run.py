@@ -100,6 +100,13 @@ def test_lines_are_the_classifiers_answers_and_bad_files_are_counted(run, photos
     assert "2 bad" in log
 
 
+def test_a_repeated_option_drops_nothing(run, photos):
+    (line,), _ = run(photos[0], "--classes", "horse")
+    assert sorted(each["label"] for each in line["top"]) == sorted([*CLASSES.split(","), "horse"])
+    for option in ("--examples", "--descriptions"):
+        assert f"{option} takes one path" in run(photos[0], option, "a", option, "b", code=2)[1]
+
+
 def test_a_run_that_reads_nothing_fails(run):
     lines, log = run("-", input=b"\xef\xbb\xbfmissing.jpg\r\n\nrtsp://u:secret@127.0.0.1:9/x\n", code=1)
     assert [line["source"] for line in lines] == ["missing.jpg", "rtsp://127.0.0.1:9/x"]
