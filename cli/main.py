@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 import threading
+import traceback
 from typing import Annotated, NoReturn
 
 import typer
@@ -60,9 +61,9 @@ def main() -> None:
     try:
         _exit(app(prog_name="bpre", standalone_mode=False) or 0)
     except Exception as error:
-        if os.environ.get("BPRE_TRACEBACK"):
-            raise
         message, code = _explain(error)
+        if os.environ.get("BPRE_TRACEBACK"):  # not by raising: the parser's errors quote what was typed
+            print(*map(hide_secrets, traceback.format_exc().splitlines()), sep="\n", file=sys.stderr)
     from bpre.cli.console import errors, printable
 
     errors.print(printable(hide_secrets(message)), soft_wrap=True)

@@ -66,6 +66,9 @@ def run(
         bool, Option("--live", help="Drop raw frames rather than fall behind; fetch a snapshot address over and over.")
     ] = False,
     timeout: Annotated[float, Option(metavar="SECONDS", help="Reconnect after this long without a frame.")] = 10.0,
+    trust: Annotated[
+        list[str] | None, Option(metavar="sha256:...|FILE", help="Trust a camera's own certificate, or an authority's.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON lines on a terminal too.")] = False,
 ) -> None:
     """Classify images, videos and cameras, and adapt while watching."""
@@ -79,7 +82,8 @@ def run(
     from bpre.runtime.stream import Routine, Stream
 
     # All that can be checked without the model comes first.
-    sources = choose_sources(specs, Reading(fps, timeout, watch, _frame_size(raw) if raw else None, live))
+    reading = Reading(fps, timeout, watch, _frame_size(raw) if raw else None, live, tuple(trust or ()))
+    sources = choose_sources(specs, reading)
     framings = _framings(regions or [], fit, [source.name for source in sources])
     routine = Routine(state, save_every, examples, events, skip_still)
     ignored = [name for names in background or () for name in split_names(names)]

@@ -27,8 +27,9 @@ def write_video(path, images, *, rate=10, codec="libx264", gop=5, rotation=None,
     import av
 
     with av.open(f"file:{path}", "w", container_options=options) as container:
-        stream = container.add_stream(codec, rate, {"preset": "ultrafast", "crf": "12", "g": str(gop), "threads": "1"})
-        stream.width, stream.height = images[0].size
+        quality = {"preset": "ultrafast", "crf": "12"} if codec.startswith("libx26") else {}
+        stream = container.add_stream(codec, rate, {"g": str(gop), "threads": "1", **quality})
+        stream.codec_context.width, stream.codec_context.height = images[0].size
         if rotation:
             stream.set_display_rotation(*rotation[:1], hflip=rotation[1])
         if aspect:

@@ -12,6 +12,8 @@ from pathlib import Path
 from bpre.runtime.errors import FrameError, UsageError
 from bpre.runtime.imaging.pictures import MAX_PIXELS, ImageLike
 
+PATIENCE = 3  # timeouts that a run waits for its very first frame
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -22,6 +24,7 @@ class Reading:
     watch: bool = False
     raw: tuple[int, int] | None = None
     live: bool = False
+    trust: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.fps is not None and not 1e-6 <= self.fps < math.inf:
@@ -75,10 +78,11 @@ class Source(ABC):
 
     def own_path(self, path: Path) -> Path:
         """This source's variant of a path that was given for several: state.bin becomes state.gate.bin."""
-        tag = slug(self.name.split("://")[-1])
-        if tag != self.name:
-            tag += "-" + hashlib.sha256(self.name.encode()).hexdigest()[:8]
-        return path.with_name(f"{path.stem}.{tag}{path.suffix}")
+        return tagged_path(path, self.name)
+
+    def former_path(self, path: Path) -> Path | None:
+        """What `own_path` was in bpre 0.1, if that differs. It may hold a secret: rename the file, never show it."""
+        return None
 
 
 class RateCap:
@@ -94,6 +98,13 @@ class RateCap:
         on_beat = abs(time - self.due) < self.period
         self.due = (self.due if on_beat else time) + self.period
         return True
+
+
+def tagged_path(path: Path, name: str) -> Path:
+    tag = slug(name.split("://")[-1])
+    if tag != name:
+        tag += "-" + hashlib.sha256(name.encode()).hexdigest()[:8]
+    return path.with_name(f"{path.stem}.{tag}{path.suffix}")
 
 
 def slug(text: str) -> str:

@@ -10,11 +10,12 @@ from pathlib import Path
 from bpre.runtime.errors import UsageError
 from bpre.runtime.imaging.ffmpeg import pyav
 from bpre.runtime.sources.base import Reading, Source
-from bpre.runtime.sources.cameras import Camera
+from bpre.runtime.sources.cameras.address import Address, Secret, Webcam, former_name, is_address
+from bpre.runtime.sources.cameras.camera import Camera
 from bpre.runtime.sources.files import is_image, is_video, natural, shown, walk
 from bpre.runtime.sources.local import Files
 from bpre.runtime.sources.pipes import STDIN, RawPipe
-from bpre.runtime.sources.urls import hide_secrets, is_url, resolve_url
+from bpre.runtime.sources.urls import hide_secrets
 from bpre.runtime.sources.watch import WatchedFolder
 
 
@@ -23,9 +24,10 @@ def choose_sources(specs: Iterable[str | os.PathLike[str]], reading: Reading) ->
     sources: list[Source] = []
     paths: list[str] = []
     given = [os.fspath(spec) for spec in specs]
+    cameras = sum(is_address(text) or bool(Webcam.parse(text)) for _, text in map(split_name, given))
     for spec in given:
         name, address = split_name(spec)
-        if source := _own_source(name, address, reading, alone=len(given) == 1):
+        if source := _camera(name, address, reading, len(given), cameras) or _own_source(name, address, reading):
             sources.append(source)
         elif name:
             raise UsageError(f"Only a camera, a raw pipe or a watched folder can be named, and {name} is none.")
@@ -44,21 +46,31 @@ def split_name(spec: str) -> tuple[str | None, str]:
     return (named[1], named[2]) if named and not os.path.lexists(spec) else (None, spec)
 
 
-def _own_source(name: str | None, address: str, reading: Reading, alone: bool) -> Source | None:
-    if is_url(address):
-        url = resolve_url(address)
-        return Camera(name or shown(hide_secrets(url)), url, reading)
-    if address.isdecimal() and not os.path.lexists(address):
-        address = f"/dev/video{address}"
-    if address.startswith(("/dev/video", "/dev/v4l/")):
-        if alone and not os.path.lexists(address):  # one of several may be plugged in later
-            raise UsageError(f"There is no webcam {address}. `ls /dev/video*` lists those that there are.")
-        return Camera(name or address, address, reading)
+def _camera(name: str | None, text: str, reading: Reading, sources: int, cameras: int) -> Camera | None:
+    if is_address(text):
+        address, may_be_file = Address.parse(text), not (name or reading.live)
+        return Camera(
+            name or shown(address.shown),
+            address,
+            reading,
+            image_once=may_be_file and cameras == 1 and not (reading.watch or reading.raw),
+            video_once=may_be_file,
+            former_name=None if name else Secret(shown(former_name(text).reveal())),
+        )
+    if not (webcam := Webcam.parse(text)):
+        return None
+    if sources == 1 and not os.path.lexists(webcam.device):  # one of several may be plugged in later
+        raise UsageError(f"There is no webcam {webcam}. `ls /dev/video*` lists those that there are.")
+    return Camera(name or webcam.device, webcam, reading)
+
+
+def _own_source(name: str | None, address: str, reading: Reading) -> Source | None:
     is_folder = os.path.isdir(address)  # noqa: PTH112 (unlike Path, it is False for a name that is too long)
     if reading.watch and is_folder:
         folder = str(Path(address).resolve())
         return WatchedFolder(name or shown(folder), folder, reading)
-    is_pipe = os.path.lexists(address) and not (is_folder or is_image(address) or is_video(address))
+    may_come = not re.search(r"[*?[]", address) and hide_secrets(address) == address  # its writer has yet to make it
+    is_pipe = (os.path.lexists(address) or may_come) and not (is_folder or is_image(address) or is_video(address))
     if reading.raw and (address == STDIN or is_pipe):
         return RawPipe(name or ("stdin" if address == STDIN else shown(address)), address, reading.raw, reading)
     return None

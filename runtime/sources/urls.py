@@ -1,17 +1,24 @@
-"""Camera addresses, and how they are shown without their secrets."""
+"""Text that may hold a camera's address, and how it is shown without its secrets."""
 
-import os
 import re
-from urllib.parse import quote, urlsplit
-
-from bpre.runtime.errors import UsageError
 
 SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "tcp", "udp")
 # The parameters that tell one camera of a recorder from the next. Any other may be a token, so its value is hidden.
 PUBLIC = frozenset({
     "action", "cam", "camera", "ch", "channel", "chn", "fps", "monitor", "profile", "resolution", "stream", "subtype",
 })  # fmt: skip
-_ADDRESS = re.compile(r"[a-z][a-z0-9+.-]{0,15}://|[^\s/\\:@'\"]{1,64}:(?![/\\])[^\s@]*@", re.IGNORECASE)
+VARIABLE = re.compile(r"\$\{(\w+)\}")
+
+_HOST = r"(?:\d{1,3}(?:\.\d{1,3}){3}|\[[0-9a-f:]{2,45}\]|[\w.-]{1,253}:\d{1,5}\b)"
+_SCHEME = re.compile(rf"[a-z][a-z0-9+.-]{{0,15}}://|\b(?:{'|'.join(SCHEMES)})(?::/|:\\+|;?//)", re.IGNORECASE)
+_NO_SCHEME = re.compile(
+    r"[^\s/\\:@'\"]{1,64}:(?![/\\])[^\s@]{0,256}@"  # a user and a password
+    rf"|[^\s/\\:@'\"]{{1,64}}:[^\s@][^@]{{0,256}}@(?:{_HOST}|[\w.-]{{1,253}}/)"  # the password holds / or a space
+    rf"|[^\s@'\"]{{1,256}}@{_HOST}"  # the shell has split the password
+    rf"|{_HOST}/[^\s=]{{0,256}}=",  # a token
+    re.IGNORECASE,
+)
+_AFTER_KEYWORD = re.compile(r"(/(?:pass(?:word|wd)?|pwd|token|secret|(?:api_?)?key)[/:])[^/?&]+", re.IGNORECASE)
 
 
 def is_url(text: str) -> bool:
@@ -19,43 +26,41 @@ def is_url(text: str) -> bool:
 
 
 def hide_secrets(text: str) -> str:
-    """`text` without the user names, passwords and tokens of any address in it, however mangled."""
-    found = _ADDRESS.search(text)
-    if not found:
+    """`text` without the user names, passwords and tokens of any address in it, however mangled.
+
+    This is for text that never became an `Address`, such as an argument in the wrong place.
+    """
+    scheme, bare = _SCHEME.search(text), _NO_SCHEME.search(text)
+    if scheme and not (bare and "@" in text[bare.start() : scheme.start()]):
+        start = scheme.end()
+    elif bare:
+        start = bare.start()
+    else:
         return text
-    start = found.end() if found[0].endswith("://") else found.start()
     head, rest = text[:start], text[start:]
     before, _, rest = rest.rpartition("@")  # the last one, as passwords hold @ and / too
-    if re.search(r"[?#]|/.*=", before):  # that @ may be inside a query or a token, and what follows no host
+    if re.search(r"[?#]", before) or "=" in before.partition("/")[2]:  # that @ may be in a token, before no host
         return f"{head}***"
-    rest = re.sub(r"([\w.-]*)=([^&;\s]*)", _hide_value, rest)
-    return head + re.sub(r"(?<=[?&])[^=&\s]+(?=[&\s]|$)|(?<=#)\S+", "***", rest)
+    return head + hide_values(rest)
 
 
-def _hide_value(pair: re.Match[str]) -> str:
-    return pair[0] if pair[1].lower() in PUBLIC and re.fullmatch(r"\w*(\.\w+)?", pair[2]) else f"{pair[1]}=***"
+def hide_values(target: str) -> str:
+    """A path and query, with *** for all that may be a password or a token."""
+    target, fragment, rest = target.partition("#")
+    path, question, query = target.partition("?")
+    if "@" in path.partition("=")[0] and ":" in path.rpartition("@")[0]:  # a relay that is given a camera's address
+        path = "/***@" + path.rpartition("@")[2]
+    path = "/".join("***" if "%3a" in part.lower() and "%40" in part else part for part in path.split("/"))
+    first, *others = _AFTER_KEYWORD.sub(r"\1***", path).split("&")
+    shown = "&".join([_hide_parameter(first) if "=" in first else first, *map(_hide_parameter, others)])
+    return shown + question + "&".join(map(_hide_parameter, query.split("&"))) + fragment + "***" * bool(rest)
 
 
-def resolve_url(url: str) -> str:
-    """Check `url`, and fill in each ${NAME} from the environment, which keeps a password off the command line."""
-    url = re.sub(r"\$\{(\w+)\}", _variable, url)
-    scheme, _, rest = url.partition("://")
-    if scheme.lower() not in SCHEMES:
-        raise UsageError(f"Cannot read {scheme} addresses. Use {', '.join(SCHEMES)}, or pipe frames in with --raw.")
-    try:
-        parts = urlsplit(url)
-        sound = parts.hostname and parts.port != 0 and "@" not in parts.path + parts.query + parts.fragment
-    except ValueError:
-        sound = False
-    if not sound:  # there is no telling which part is the password, so none is shown
-        raise UsageError(
-            f"One {scheme} address is not of the form {scheme}, user, password, host, port, path. "
-            "In a password or a query, write @ / ? # [ ] as %40 %2F %3F %23 %5B %5D."
-        )
-    return f"{scheme.lower()}://{rest}"
-
-
-def _variable(match: re.Match[str]) -> str:
-    if match[1] not in os.environ:
-        raise UsageError(f"An address uses the environment variable {match[1]}, which is not set.")
-    return quote(os.environ[match[1]], safe="")
+def _hide_parameter(text: str) -> str:
+    start, equals, rest = text.partition("=")
+    if not equals:
+        return "***" if text and not VARIABLE.fullmatch(text) else text
+    value, *others = rest.split(";")
+    key = re.split(r"[^\w.-]", start)[-1]
+    is_public = key.lower() in PUBLIC and re.fullmatch(r"\w*(\.\w+)?", VARIABLE.sub("x", value))
+    return ";".join([f"{start}={value if is_public else '***'}", *map(_hide_parameter, others)])

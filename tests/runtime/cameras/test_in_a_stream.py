@@ -5,7 +5,7 @@ import threading
 from contextlib import closing
 
 import pytest
-from media import distance, photo, view, write_video
+from media import distance, view, write_video
 from servers import TOKEN, FakeCamera, jpeg, wait_for
 
 from bpre.runtime.classifier import Classifier
@@ -28,21 +28,6 @@ def classifier(original):
     return original.fork()
 
 
-@pytest.fixture(scope="module")
-def scenes(photos):
-    return [photo(path, (160, 120)) for path in photos]
-
-
-@pytest.fixture(autouse=True)
-def short_pauses(monkeypatch):
-    monkeypatch.setattr("bpre.runtime.sources.cameras.FIRST_PAUSE", 0.05)
-
-
-@pytest.fixture
-def av():
-    return pytest.importorskip("av")
-
-
 class Running(closing):
     """A stream's reports, which end in place of hanging."""
 
@@ -61,7 +46,7 @@ def shows(report, image, framing=None):
 
 
 @pytest.mark.parametrize("scheme", ["http", "rtsp"])
-def test_a_camera_stalls_drops_out_and_comes_back_at_another_size(av, classifier, scenes, scheme, caplog):
+def test_a_camera_stalls_drops_out_and_comes_back_at_another_size(classifier, scenes, scheme, caplog):
     caplog.set_level(logging.INFO)
     shown = [scenes[0], scenes[1].resize((320, 180)), scenes[2].resize((96, 128)), scenes[3]]
     with FakeCamera(scheme, shown[0]) as camera:
@@ -87,7 +72,7 @@ def test_a_camera_stalls_drops_out_and_comes_back_at_another_size(av, classifier
 
 
 @pytest.mark.parametrize("scheme", ["http", "rtsp"])
-def test_a_slow_reader_gets_the_newest_frame(av, classifier, scenes, scheme):
+def test_a_slow_reader_gets_the_newest_frame(classifier, scenes, scheme):
     with FakeCamera(scheme, scenes[0], period=0.005) as camera:
         stream = Stream(classifier, camera.url())
         with Running(stream) as reports:
@@ -98,7 +83,7 @@ def test_a_slow_reader_gets_the_newest_frame(av, classifier, scenes, scheme):
     assert report.frame > sent + 10
 
 
-def test_a_cut_frame_of_a_camera_is_an_error_and_not_a_picture(av, classifier, scenes):
+def test_a_cut_frame_of_a_camera_is_an_error_and_not_a_picture(classifier, scenes):
     with FakeCamera("http", scenes[0]) as camera, Running(Stream(classifier, camera.url())) as reports:
         next(reports)
         camera.inject += [jpeg(scenes[1])[:1500]] * 20
@@ -108,7 +93,7 @@ def test_a_cut_frame_of_a_camera_is_an_error_and_not_a_picture(av, classifier, s
         assert shows(next(report for report in reports if report.result), scenes[0])
 
 
-def test_cameras_share_the_encoder_and_nothing_else(av, classifier, scenes):
+def test_cameras_share_the_encoder_and_nothing_else(classifier, scenes):
     half = Framing((0.5, 0, 0.5, 1))
     with (
         FakeCamera("http", scenes[0], 0.002) as fast,
@@ -130,20 +115,20 @@ def test_cameras_share_the_encoder_and_nothing_else(av, classifier, scenes):
 
 
 @pytest.mark.parametrize("scheme", ["http", "rtsp"])
-def test_a_wrong_password_fails_without_showing_it(av, classifier, scenes, scheme):
+def test_a_wrong_password_fails_without_showing_it(classifier, scenes, scheme):
     with FakeCamera(scheme, scenes[0]) as camera, pytest.raises(BpreError, match="401") as caught:
         list(Stream(classifier, camera.url(password="wrong-one")))
     assert "wrong-one" not in str(caught.value)
     assert caught.value.__context__ is None
 
 
-def test_a_camera_that_never_answers_fails_the_run(av, classifier, scenes):
+def test_a_camera_that_never_answers_fails_the_run(classifier, scenes):
     with FakeCamera("http", scenes[0]) as camera, pytest.raises(BpreError, match="No camera gave a frame"):
         camera.mode = "drop"
         list(Stream(classifier, camera.url(), Reading(timeout=0.1)))
 
 
-def test_a_password_can_come_from_the_environment(av, classifier, scenes, monkeypatch):
+def test_a_password_can_come_from_the_environment(classifier, scenes, monkeypatch):
     monkeypatch.setenv("SECRET", "hunter2@x/y")
     with FakeCamera("http", scenes[0]) as camera:
         url = camera.url(password="P").replace(":P@", ":${SECRET}@")
@@ -151,7 +136,7 @@ def test_a_password_can_come_from_the_environment(av, classifier, scenes, monkey
             assert shows(next(reports), scenes[0])
 
 
-def test_an_address_that_is_a_file_is_read_once_unless_it_is_live(av, classifier, scenes, tmp_path):
+def test_an_address_that_is_a_file_is_read_once_unless_it_is_live(classifier, scenes, tmp_path):
     with FakeCamera("http", scenes[0]) as camera:
         clip = write_video(tmp_path / "clip.mp4", scenes, options={"movflags": "faststart"})
         camera.files = {"/clip.mp4": clip.read_bytes(), "/snapshot.cgi": jpeg(scenes[1])}

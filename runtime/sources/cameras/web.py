@@ -1,0 +1,131 @@
+"""Whatever an http or https address gives. Its first bytes decide what that is, as content types are often wrong."""
+
+import itertools
+import re
+import time
+import zlib
+from collections.abc import Generator, Iterator
+
+from bpre.runtime.errors import FrameError
+from bpre.runtime.sources.cameras.messages import Finished, Message, Order, Pause, Still
+from bpre.runtime.sources.cameras.place import Place
+from bpre.runtime.sources.cameras.splitter import LARGEST_PICTURE, PICTURE_START, Splitter
+from bpre.runtime.sources.cameras.web_client import Reply, WebClient
+from bpre.runtime.sources.cameras.web_video import web_video
+
+SHORTEST_LOOK = 16  # bytes
+LONGEST_LOOK = 4096
+LINGER = 2.0  # seconds after a first picture, on a connection that stays open, until it counts as a snapshot
+_TEXT = re.compile(rb"(?:\xef\xbb\xbf)?[\t\n\r -~]*")
+_OTHER_IMAGE = re.compile(  # TIFF, PPM, JPEG 2000, HEIF and AVIF
+    rb"II[*+]\0|MM\0[*+]|P[1-6]\s|\0\0\0\x0cjP  |\xff\x4f\xff\x51|....ftyp(?:hei[cxms]|mif1|avif)", re.DOTALL
+)
+
+
+def read_web(place: Place, order: Order) -> Iterator[Message]:
+    client = WebClient(order.trust)
+    while True:
+        asked = time.monotonic()
+        reply = client.get(place)
+        was_stream = yield from _read_reply(client, reply, order)
+        if was_stream:
+            return
+        reply.close()
+        pause = max(0.0, asked + order.period - time.monotonic())
+        yield Pause(pause)
+        time.sleep(pause)
+
+
+def _read_reply(client: WebClient, reply: Reply, order: Order) -> Generator[Message, None, bool]:
+    """Returns False after a snapshot, which is to be fetched again."""
+    kind, chunks = reply.head.get("content-type").lower(), _chunks(reply)
+    start, text = _look(chunks)
+    chunks = itertools.chain([start], chunks)
+    if start.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"#EXTM3U"):
+        yield from web_video(client, reply, chunks, order, is_playlist=True)
+        return True
+    in_parts = text.lstrip().startswith(b"--") or b"content-type" in text.lower().partition(b"<")[0]
+    picture = PICTURE_START.search(start, 0, len(text) + SHORTEST_LOOK)
+    if picture and picture.start() > len(text):
+        picture = None
+    if in_parts or (picture and text[: picture.start()].strip()) or "multipart" in kind:
+        return (yield from _parts(chunks)) != 1  # some cameras wrap each snapshot in one part
+    if picture:
+        promised = reply.length is not None and reply.length <= LARGEST_PICTURE and not kind.startswith("video")
+        if (yield from _pictures(reply, chunks, order, promised)) > 1:
+            return True
+    elif _OTHER_IMAGE.match(start):
+        yield Still(_whole(chunks), in_motion=False)
+    elif not start.strip():
+        raise FrameError("its reply is empty")
+    elif text.lstrip(b"\xef\xbb\xbf\t\n\r ").startswith((b"<", b"{", b"[")) or len(text) == len(start) < LONGEST_LOOK:
+        raise FrameError("it sent text, and no picture")
+    else:
+        yield from web_video(client, reply, chunks, order, is_playlist=False)
+        return True
+    if order.image_once:
+        yield Finished()
+    return order.image_once
+
+
+def _chunks(reply: Reply) -> Iterator[bytes]:
+    if "gzip" not in reply.head.get("content-encoding").lower():  # it was not asked for, but some send it
+        yield from iter(reply.read, b"")
+        return
+    unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)
+    while not unpacker.eof and (packed := unpacker.unconsumed_tail or reply.read()):
+        if chunk := unpacker.decompress(packed, 1 << 20):
+            yield chunk
+
+
+def _look(chunks: Iterator[bytes]) -> tuple[bytes, bytes]:
+    """Enough of the body to tell its kind, and the text with which that begins."""
+    start = text = b""
+    for chunk in chunks:
+        start += chunk
+        text = found[0] if (found := _TEXT.match(start, 0, LONGEST_LOOK)) else b""
+        if len(start) >= len(text) + SHORTEST_LOOK or len(start) >= LONGEST_LOOK:
+            break
+    return start, text
+
+
+def _parts(chunks: Iterator[bytes]) -> Generator[Message, None, int]:
+    splitter, count = Splitter(), 0
+    for chunk in chunks:
+        for picture in splitter.feed(chunk):
+            count += 1
+            yield Still(picture, in_motion=True)
+    if not count and splitter.rest():
+        count += 1
+        yield Still(splitter.rest(), in_motion=True)
+    if not count:
+        raise FrameError("its stream ended without a picture")
+    return count
+
+
+def _pictures(reply: Reply, chunks: Iterator[bytes], order: Order, promised: bool) -> Generator[Message, None, int]:
+    """One image, or pictures with nothing between them. What follows an image of `promised` length is its extras."""
+    splitter, count = Splitter(), 0
+    try:
+        for chunk in chunks:
+            for picture in splitter.feed(chunk):
+                count += 1
+                yield Still(picture, in_motion=count > 1)
+                if promised:
+                    return count
+            if count:
+                reply.set_timeout(None if count > 1 or splitter.rest() else min(LINGER, order.timeout / 2))
+    except TimeoutError:
+        return count
+    if not count:
+        yield Still(splitter.rest(), in_motion=False)
+    return count or 1
+
+
+def _whole(chunks: Iterator[bytes]) -> bytes:
+    data = bytearray()
+    for chunk in chunks:
+        data += chunk
+        if len(data) > LARGEST_PICTURE:
+            raise FrameError(f"it sent a picture of more than {LARGEST_PICTURE >> 20} MB")
+    return bytes(data)
