@@ -18,7 +18,10 @@ _NO_SCHEME = re.compile(
     rf"|{_HOST}/[^\s=]{{0,256}}=",  # a token
     re.IGNORECASE,
 )
-_AFTER_KEYWORD = re.compile(r"(/(?:pass(?:word|wd)?|pwd|token|secret|(?:api_?)?key)[/:])[^/?&]+", re.IGNORECASE)
+_AFTER_KEYWORD = re.compile(
+    r"(/(?:pass(?:word|wd)?|pwd|token|secret|(?:api_?)?key)[/:])(?!\$\{)[^/?&\s]+", re.IGNORECASE
+)
+_AFTER_SEMICOLON = re.compile(r"(?<==\*\*\*)(?:;+[^=&;\s]+(?=[&;\s]|$))+")  # the rest of a password, and no parameter
 
 
 def is_url(text: str) -> bool:
@@ -41,26 +44,29 @@ def hide_secrets(text: str) -> str:
     before, _, rest = rest.rpartition("@")  # the last one, as passwords hold @ and / too
     if re.search(r"[?#]", before) or "=" in before.partition("/")[2]:  # that @ may be in a token, before no host
         return f"{head}***"
-    return head + hide_values(rest)
+    lead = text[: scheme.start()] if scheme and scheme.end() == start else head
+    if lead.endswith("'") or " " not in lead.strip():  # the address ends with its quote, or with the text
+        address, quote, after = rest.partition("'") if lead.endswith("'") else (rest, "", "")
+        return head + hide_values(address) + quote + _hide_words(after)
+    return head + _hide_words(rest)
 
 
 def hide_values(target: str) -> str:
     """A path and query, with *** for all that may be a password or a token."""
-    target, fragment, rest = target.partition("#")
-    path, question, query = target.partition("?")
-    if "@" in path.partition("=")[0] and ":" in path.rpartition("@")[0]:  # a relay that is given a camera's address
-        path = "/***@" + path.rpartition("@")[2]
-    path = "/".join("***" if "%3a" in part.lower() and "%40" in part else part for part in path.split("/"))
-    first, *others = _AFTER_KEYWORD.sub(r"\1***", path).split("&")
-    shown = "&".join([_hide_parameter(first) if "=" in first else first, *map(_hide_parameter, others)])
-    return shown + question + "&".join(map(_hide_parameter, query.split("&"))) + fragment + "***" * bool(rest)
+    if re.match(r"[^=?]*:[^=?]*@", target):  # a relay that is given a camera's address
+        target = "/***@" + re.sub(r"^[^=?]*@", "", target)
+    return _hide_words(re.sub(r"\s", "\0", target)).replace("\0", " ")
 
 
-def _hide_parameter(text: str) -> str:
-    start, equals, rest = text.partition("=")
-    if not equals:
-        return "***" if text and not VARIABLE.fullmatch(text) else text
-    value, *others = rest.split(";")
-    key = re.split(r"[^\w.-]", start)[-1]
-    is_public = key.lower() in PUBLIC and re.fullmatch(r"\w*(\.\w+)?", VARIABLE.sub("x", value))
-    return ";".join([f"{start}={value if is_public else '***'}", *map(_hide_parameter, others)])
+def _hide_words(text: str) -> str:
+    """A space ends a value."""
+    text = re.sub(r"(?<![\w.-])([\w.-]*)=([^&;\s]*)", _hide_value, text)
+    text = re.sub(r"(?<=[?&])(?!\$\{\w+\}(?:[&\s]|$))[^=&\s]+(?=[&\s]|$)|(?<=#)\S+", "***", text)
+    text = _AFTER_SEMICOLON.sub(";***", text)
+    text = re.sub(r"(?<=/)[^/=\s]*%40[^/=\s]*", lambda part: "***" if "%3a" in part[0].lower() else part[0], text)
+    return _AFTER_KEYWORD.sub(r"\1***", text)
+
+
+def _hide_value(pair: re.Match[str]) -> str:
+    is_plain = re.fullmatch(r"\w*(\.\w+)?", VARIABLE.sub("x", pair[2]))
+    return pair[0] if pair[1].lower() in PUBLIC and is_plain else f"{pair[1]}=***"

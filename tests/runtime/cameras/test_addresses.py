@@ -76,11 +76,11 @@ def test_a_state_file_follows_the_camera_and_not_its_password_or_place():
         ("rtsp://admin:${KEY}@HOST/cam?channel=1&subtype=0", "rtsp://HOST/cam?channel=1&subtype=0"),
         (
             "http://HOST/a;b.cgi?user=u;pwd=${KEY}&action=stream&raw#x",
-            "http://HOST/a;b.cgi?user=***;pwd=***&action=stream&***#***",
+            "http://HOST/a;b.cgi?user=***;pwd=***&action=stream&***",
         ),
         (
             "rtsp://HOST/user=admin&password=x&channel=1&stream=0.sdp?",
-            "rtsp://HOST/user=***&password=***&channel=1&stream=0.sdp?",
+            "rtsp://HOST/user=***&password=***&channel=1&stream=***",
         ),
         ("udp://HOST?fifo_size=5", "udp://HOST?fifo_size=***"),
     ],
@@ -89,6 +89,17 @@ def test_names_that_held_no_secret_are_those_of_version_0_1(typed, name, monkeyp
     monkeypatch.setenv("KEY", "secret")
     (camera,) = choose_sources([typed.replace("HOST", HOST)], Reading())
     assert (camera.name, camera.former_path(Path("s.state"))) == (name.replace("HOST", HOST), None)
+
+
+@given(st.lists(st.sampled_from(["/", "?", "&", "#", "=", ";a=", "channel=", "1", ".sdp", "x", "_", "-", "%20"])))
+def test_any_such_name_is_as_it_was(words):
+    (camera,) = choose_sources([f"rtsp://u:p@{HOST}/{''.join(words)}"], Reading())
+    assert camera.former_path(Path("s.state")) is None
+
+
+def test_a_message_keeps_what_follows_an_address():
+    text = f"No frame (http://{HOST}/a?token=*** failed; see rtsp://{HOST}/b and add --trust sha256:ab)."
+    assert hide_secrets(text) == text
 
 
 def test_a_state_that_was_named_after_a_secret_can_be_found(monkeypatch):
@@ -139,6 +150,7 @@ def test_a_mistake_in_a_variable_does_not_show_it(value, monkeypatch):
         "admin:/s3cret@HOST/a",
         "admin:s3cret x@camera/a",
         "s3cret@HOST/a",
+        "'http://HOST/a?pwd=my s3cret'",
         "front door=http://admin:s3cret@HOST/a",
         "admin:s3cret@HOST/a http://HOST/b",
     ],
