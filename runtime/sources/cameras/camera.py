@@ -99,9 +99,9 @@ class Camera(Source):
         while isinstance(message := connection.receive(), Still):
             stills += 1
             if order.image_once and not message.in_motion:
-                yield from self._deliver(message.data)
+                yield from self._deliver(message.data, was_asked_for=True)
             else:
-                yield from self._deliver(self._checked_image(message))
+                yield from self._deliver(self._checked_image(message), message.was_asked_for)
                 self._check_use(self.reading.timeout)
         if not isinstance(message, Opened):
             return order.image_once and stills == 1
@@ -153,7 +153,7 @@ class Camera(Source):
         if self._useless_since and time.monotonic() - self._useless_since > seconds:
             raise FrameError(USELESS)
 
-    def _deliver(self, image: ImageLike | FrameError) -> Iterator[Frame]:
+    def _deliver(self, image: ImageLike | FrameError, was_asked_for: bool = False) -> Iterator[Frame]:
         """Of all the errors between two good frames, the first is given."""
         if isinstance(image, FrameError):
             if not self._trouble:
@@ -166,7 +166,7 @@ class Camera(Source):
         self._trouble = self.reason_to_give_up = self._useless_since = None
         self._was_down, self._last_frame = False, time.monotonic()
         number = next(self._numbers)
-        if isinstance(image, bytes) or self._cap.admits(self._last_frame):  # snapshots are fetched at that rate
+        if self._cap.admits(self._last_frame) or was_asked_for:
             yield Frame(self.name, number, time.time(), image, live=True)
 
 

@@ -36,9 +36,9 @@ class Head:
     def get(self, name: str) -> str:
         return next(iter(self.all(name)), "")
 
-    def failure(self, refusals: tuple[int, ...]) -> FrameError:
+    def failure(self) -> FrameError:
         phrase = next((f" {known.phrase}" for known in HTTPStatus if known == self.status), "")
-        kind = RefusedError if self.status in refusals else FrameError
+        kind = RefusedError if self.status in (401, 403) else FrameError
         return kind(f"the server answered {self.status}{phrase}")
 
 
@@ -48,7 +48,7 @@ def read_head(wire: io.BufferedIOBase, first_line: str = "") -> Head:
     while raw := wire.readline(room):
         if not (room := room - len(raw)):
             raise FrameError(f"its reply has more than {LARGEST_HEAD >> 10} KB of headers")
-        line = raw.decode("latin-1").strip(" \t\r\n")
+        line = re.sub(r"[\0-\x1f]", " ", raw.decode("latin-1")).strip(" ")
         name, colon, value = line.partition(":")
         if not first_line:
             first_line = line
@@ -57,7 +57,7 @@ def read_head(wire: io.BufferedIOBase, first_line: str = "") -> Head:
         elif raw.startswith((b" ", b"\t")) and fields and not re.match(r"[\w-]+:", line):
             fields[-1] = fields[-1][0], f"{fields[-1][1]} {line}"
         elif colon:
-            fields.append((name.strip().lower(), value.strip(" \t")))
+            fields.append((name.strip().lower(), value.strip(" ")))
     if not first_line:
         raise ConnectionResetError
     return Head(first_line, fields)

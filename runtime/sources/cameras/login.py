@@ -65,6 +65,10 @@ class Login:
         self._tries: Counter[str] = Counter()
         self._uses = 0
 
+    def volunteer(self) -> bool:
+        """Send Basic from now on, as curl does, to a server that has never asked. False if it has."""
+        return not self._challenge and self.refused([])
+
     def accepted(self) -> None:
         self._tries.clear()
 

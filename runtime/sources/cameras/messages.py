@@ -33,6 +33,7 @@ class Still:
 
     data: bytes
     in_motion: bool
+    was_asked_for: bool = False  # it is the first of a reply, and requests keep to the rate already
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,6 @@ from bpre.runtime.sources.cameras.rtp import Sorter
 from bpre.runtime.sources.cameras.sdp import Medium, parse_sdp
 from bpre.runtime.sources.cameras.trust import Trust
 
-REFUSALS = (401, 403)  # a server says "not found" until its camera has joined
 LARGEST_BODY = 1 << 20
 SESSION_TIMEOUT = 60  # seconds, unless the server says otherwise
 RECEIVE_BUFFER = 4 << 20  # a key frame's datagrams come all at once
@@ -227,7 +226,7 @@ class RtspClient:
 
 def _checked(head: Head, body: bytes) -> bytes:
     if not 200 <= head.status < 300:
-        raise head.failure(REFUSALS)
+        raise head.failure()
     return body
 
 

@@ -23,6 +23,10 @@ class Splitter:
         self._data = bytearray()
         self._steps: Steps | None = None
 
+    @property
+    def has_begun(self) -> bool:
+        return self._steps is not None
+
     def feed(self, chunk: bytes) -> Iterator[bytes]:
         data = self._data
         data += chunk

@@ -22,7 +22,7 @@ class Trust:
     def parse(cls, given: Iterable[str]) -> "Trust":
         """Each is a SHA-256 fingerprint, or a PEM file."""
         fingerprints, certificates = set(), []
-        for text in given:
+        for text in [given] if isinstance(given, str) else map(str, given):
             digits = text.lower().replace(":", "").removeprefix("sha256")
             if re.fullmatch(r"[0-9a-f]{64}", digits):
                 fingerprints.add(f"sha256:{digits}")

@@ -5,13 +5,14 @@ import re
 import time
 import zlib
 from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
 
 from bpre.runtime.errors import FrameError
 from bpre.runtime.sources.cameras.messages import Finished, Message, Order, Pause, Still
 from bpre.runtime.sources.cameras.place import Place
 from bpre.runtime.sources.cameras.splitter import LARGEST_PICTURE, PICTURE_START, Splitter
-from bpre.runtime.sources.cameras.web_client import Reply, WebClient
-from bpre.runtime.sources.cameras.web_video import web_video
+from bpre.runtime.sources.cameras.web_client import NotFoundError, Reply, WebClient
+from bpre.runtime.sources.cameras.web_video import ENDLESS, web_video
 
 SHORTEST_LOOK = 16  # bytes
 LONGEST_LOOK = 4096
@@ -22,15 +23,22 @@ _OTHER_IMAGE = re.compile(  # TIFF, PPM, JPEG 2000, HEIF and AVIF
 )
 
 
+class PageError(FrameError):
+    """A reply is for people to read."""
+
+
 def read_web(place: Place, order: Order) -> Iterator[Message]:
     client = WebClient(order.trust)
     while True:
         asked = time.monotonic()
-        reply = client.get(place)
-        was_stream = yield from _read_reply(client, reply, order)
-        if was_stream:
-            return
-        reply.close()
+        try:
+            with closing(client.get(place)) as reply:
+                if (yield from _read_reply(client, reply, order)):
+                    return
+        except (NotFoundError, PageError):  # this is how some cameras ask for a password
+            if client.volunteer_password(place):
+                continue
+            raise
         pause = max(0.0, asked + order.period - time.monotonic())
         yield Pause(pause)
         time.sleep(pause)
@@ -42,7 +50,7 @@ def _read_reply(client: WebClient, reply: Reply, order: Order) -> Generator[Mess
     start, text = _look(chunks)
     chunks = itertools.chain([start], chunks)
     if start.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"#EXTM3U"):
-        yield from web_video(client, reply, chunks, order, is_playlist=True)
+        yield from web_video(client, reply, chunks, order, "hls")
         return True
     in_parts = text.lstrip().startswith(b"--") or b"content-type" in text.lower().partition(b"<")[0]
     picture = PICTURE_START.search(start, 0, len(text) + SHORTEST_LOOK)
@@ -51,17 +59,24 @@ def _read_reply(client: WebClient, reply: Reply, order: Order) -> Generator[Mess
     if in_parts or (picture and text[: picture.start()].strip()) or "multipart" in kind:
         return (yield from _parts(chunks)) != 1  # some cameras wrap each snapshot in one part
     if picture:
-        promised = reply.length is not None and reply.length <= LARGEST_PICTURE and not kind.startswith("video")
-        if (yield from _pictures(reply, chunks, order, promised)) > 1:
+        linger = min(LINGER, order.timeout / 2)
+        promised = reply.length is not None and reply.length <= LARGEST_PICTURE
+        if start.startswith(b"\xff") and 0 < (reply.length or 0) < ENDLESS and not kind.startswith("image"):
+            chunks, ahead = itertools.tee(chunks)
+            if _is_film(reply, ahead, linger):
+                del ahead  # or it would keep all that is read
+                yield from web_video(client, reply, chunks, order, "mjpeg")
+                return True
+        if (yield from _pictures(reply, chunks, linger, promised)) > 1:
             return True
     elif _OTHER_IMAGE.match(start):
-        yield Still(_whole(chunks), in_motion=False)
+        yield Still(_whole(chunks), in_motion=False, was_asked_for=True)
     elif not start.strip():
         raise FrameError("its reply is empty")
     elif text.lstrip(b"\xef\xbb\xbf\t\n\r ").startswith((b"<", b"{", b"[")) or len(text) == len(start) < LONGEST_LOOK:
-        raise FrameError("it sent text, and no picture")
+        raise PageError("it sent text, and no picture")
     else:
-        yield from web_video(client, reply, chunks, order, is_playlist=False)
+        yield from web_video(client, reply, chunks, order, None)
         return True
     if order.image_once:
         yield Finished()
@@ -89,36 +104,48 @@ def _look(chunks: Iterator[bytes]) -> tuple[bytes, bytes]:
     return start, text
 
 
+def _is_film(reply: Reply, chunks: Iterator[bytes], linger: float) -> bool:
+    """Whether a file is JPEGs one after the other. A photo may hold a second, for depth or HDR."""
+    splitter, count, length = Splitter(), 0, 0
+    with suppress(TimeoutError):
+        for chunk in chunks:
+            count, length = count + len(list(splitter.feed(chunk))), length + len(chunk)
+            reply.set_timeout(linger if count == 1 and not splitter.has_begun else None)
+            if count > 2 or length > LARGEST_PICTURE:
+                break
+    return count > 2
+
+
 def _parts(chunks: Iterator[bytes]) -> Generator[Message, None, int]:
     splitter, count = Splitter(), 0
     for chunk in chunks:
         for picture in splitter.feed(chunk):
             count += 1
-            yield Still(picture, in_motion=True)
+            yield Still(picture, in_motion=True, was_asked_for=count == 1)
     if not count and splitter.rest():
         count += 1
-        yield Still(splitter.rest(), in_motion=True)
+        yield Still(splitter.rest(), in_motion=True, was_asked_for=True)
     if not count:
         raise FrameError("its stream ended without a picture")
     return count
 
 
-def _pictures(reply: Reply, chunks: Iterator[bytes], order: Order, promised: bool) -> Generator[Message, None, int]:
+def _pictures(reply: Reply, chunks: Iterator[bytes], linger: float, promised: bool) -> Generator[Message, None, int]:
     """One image, or pictures with nothing between them. What follows an image of `promised` length is its extras."""
     splitter, count = Splitter(), 0
     try:
         for chunk in chunks:
             for picture in splitter.feed(chunk):
                 count += 1
-                yield Still(picture, in_motion=count > 1)
+                yield Still(picture, in_motion=count > 1, was_asked_for=count == 1)
                 if promised:
                     return count
             if count:
-                reply.set_timeout(None if count > 1 or splitter.rest() else min(LINGER, order.timeout / 2))
+                reply.set_timeout(None if count > 1 or splitter.has_begun else linger)
     except TimeoutError:
         return count
     if not count:
-        yield Still(splitter.rest(), in_motion=False)
+        yield Still(splitter.rest(), in_motion=False, was_asked_for=True)
     return count or 1
 
 

@@ -11,12 +11,16 @@ from bpre.runtime.errors import FrameError
 from bpre.runtime.sources.cameras.dial import dial
 from bpre.runtime.sources.cameras.heads import MOST_REDIRECTS, REDIRECTS, Head, read_head
 from bpre.runtime.sources.cameras.login import Login
+from bpre.runtime.sources.cameras.messages import RefusedError
 from bpre.runtime.sources.cameras.place import Place
 from bpre.runtime.sources.cameras.trust import Trust
 
-REFUSALS = (401, 403, 404)
 LARGEST_SKIPPED = 64 << 10  # of a body that is read only to keep its connection
 MOST_COOKIES = 32
+
+
+class NotFoundError(RefusedError):
+    """Over HTTP it is a refusal. An RTSP server says "not found" until its camera has joined."""
 
 
 class LooseResponse(http.client.HTTPResponse):
@@ -112,10 +116,15 @@ class WebClient:
                 return reply
             if reply.head.status not in REDIRECTS or not (link := reply.head.get("location")):
                 reply.close()
-                raise reply.head.failure(REFUSALS)
+                failure = reply.head.failure()
+                raise NotFoundError(str(failure)) if reply.head.status in (404, 410) else failure
             reply.skip()
             place = place.follow(os.fsdecode(link.encode("latin-1")))
         raise FrameError(f"it redirects more than {MOST_REDIRECTS} times")
+
+    def volunteer_password(self, place: Place) -> bool:
+        login = self._servers[place.origin].login
+        return bool(login and login.volunteer())
 
     def _log_in(self, place: Place, wanted: dict[str, str]) -> Reply:
         server = self._servers[place.origin]

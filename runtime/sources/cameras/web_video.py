@@ -4,7 +4,6 @@ import io
 import os
 import re
 import tempfile
-from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,11 +11,10 @@ from bpre.runtime.errors import FrameError
 from bpre.runtime.imaging.ffmpeg import open_container
 from bpre.runtime.sources.cameras.demux import QUICK_START, demux
 from bpre.runtime.sources.cameras.messages import Message, Order
-from bpre.runtime.sources.cameras.web_client import Reply, WebClient
+from bpre.runtime.sources.cameras.web_client import NotFoundError, Reply, WebClient
 
 LARGEST_PLAYLIST = 16 << 20
 LARGEST_ENCRYPTED_SEGMENT = 256 << 20
-MOST_VARIANTS = 32
 ENDLESS = 2_000_000_000  # some cameras claim an enormous length for a stream
 HLS = {
     "http_persistent": "0",  # these two reach into FFmpeg's own HTTP client
@@ -25,16 +23,30 @@ HLS = {
 }
 
 
+class Playlists:
+    """What HLS's playlists have said, and FFmpeg does not pass on."""
+
+    longest_segment = 0.0  # seconds
+    is_live = False
+
+    def note(self, text: bytes) -> None:
+        if target := re.search(rb"#EXT-X-TARGETDURATION:([0-9]{1,3})", text):
+            self.longest_segment = float(target[1])
+            self.is_live = True
+        self.is_live &= b"#EXT-X-ENDLIST" not in text
+
+
 class WebFile:
     """A reply's body, as a file for FFmpeg. One of known length can seek, by asking again."""
 
-    def __init__(self, client: WebClient, reply: Reply, chunks: Iterator[bytes] | None = None) -> None:
+    def __init__(
+        self, client: WebClient, reply: Reply, playlists: Playlists, chunks: Iterator[bytes] | None = None
+    ) -> None:
         self.name = reply.place.url  # a playlist's links start from here
         self.length = reply.length if chunks is None or not reply.head.get("content-encoding") else None
         self._client, self._reply, self._chunks = client, reply, chunks or iter(reply.read, b"")
         self._held, self._position, self._wanted = b"", 0, 0
-        self.burst = 0.0  # a playlist's longest segment
-        self._is_playlist = False
+        self._playlists, self._is_playlist = playlists, False
         self._can_resume = bool(reply.head.get("accept-ranges").lower() == "bytes" and self.length)
 
     def seekable(self) -> bool:
@@ -57,8 +69,8 @@ class WebFile:
             self._ask_again()
             data = self._next(size)
         self._is_playlist |= not self._wanted and b"#EXT" in data[:64]
-        if self._is_playlist and (target := re.search(rb"#EXT-X-TARGETDURATION:([0-9]{1,3})", data)):
-            self.burst = float(target[1])
+        if self._is_playlist:
+            self._playlists.note(data)
         self._wanted += len(data)
         if self._is_playlist and self._wanted > LARGEST_PLAYLIST:
             raise FrameError(f"its playlist has more than {LARGEST_PLAYLIST >> 20} MB")
@@ -84,26 +96,30 @@ class WebFile:
 
 
 def web_video(
-    client: WebClient, reply: Reply, chunks: Iterator[bytes], order: Order, is_playlist: bool
+    client: WebClient, reply: Reply, chunks: Iterator[bytes], order: Order, kind: str | None
 ) -> Iterator[Message]:
     def open_link(url: str, flags: int, options: dict[str, str]) -> Any:
         place = reply.place.follow(url.removeprefix("crypto+"))
         start, end = int(options.get("offset", 0)), int(options.get("end_offset", 0)) or None
-        part = client.get(place, start, end)
-        file = WebFile(client, part)
-        opened.append(file)
+        try:
+            part = client.get(place, start, end)
+        except NotFoundError:
+            if playlists.is_live and ".m3u" not in url:
+                return io.BytesIO()  # a live stream's segment has expired, or is a gap
+            raise
+        file = WebFile(client, part, playlists)
         if end and part.head.status != 206:  # the server has sent the whole
             file.seek(start)
             file.length = end
         return _decrypted(file, options) if url.startswith("crypto+") else file
 
-    file = WebFile(client, reply, chunks)
-    opened = deque([file], maxlen=MOST_VARIANTS)
-    kind, options = ("hls", QUICK_START | HLS) if is_playlist else (None, QUICK_START)
+    playlists = Playlists()
+    file = WebFile(client, reply, playlists, chunks)
+    options = QUICK_START | HLS if kind == "hls" else QUICK_START
     options = options | {"protocol_whitelist": "none"}  # a reply may not make FFmpeg open anything by itself
     container = open_container(file, format=kind, container_options=options, io_open=open_link)
-    has_end = bool(container.duration) or (not is_playlist and 0 < (file.length or 0) < ENDLESS)
-    yield from demux(container, order, has_end, max(each.burst for each in [file, *opened]))
+    has_end = bool(container.duration) or (kind != "hls" and 0 < (file.length or 0) < ENDLESS)
+    yield from demux(container, order, has_end, playlists.longest_segment)
 
 
 def _decrypted(segment: WebFile, options: dict[str, str]) -> io.BytesIO:

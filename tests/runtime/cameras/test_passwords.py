@@ -45,6 +45,15 @@ def test_challenges(scheme, kind, scenes):
     assert isinstance(LOGINS[kind], Digest) != ("Authorization: Basic" in "".join(server.requests))
 
 
+@pytest.mark.parametrize("refusal", [reply(b"<form>Log in</form>"), reply(b"", status="404 No")], ids=["page", "404"])
+def test_a_camera_that_expects_a_password_without_a_401(refusal, scenes):
+    def answer(request, send):
+        send(reply(jpeg(scenes[0])) if Basic().allows(request) else refusal)
+
+    with Server(answer) as server, Watching(f"http://admin:hunter2%40x%2Fy@{server.host}/") as camera:
+        assert shows(camera.next(), scenes[0])
+
+
 def test_a_nonce_that_holds_for_one_connection_and_one_snapshot(scenes):
     login = Digest([offer("MD5")])
 

@@ -105,15 +105,18 @@ def test_packets_that_never_decode_are_one_error_and_a_new_connection(scenes):
 
     def spoil(packets):
         return [
-            each[:12] + b"\x41" + noise.randbytes(len(each) - 13) if server.connections < 3 else each
+            each[:12] + b"\x41" + noise.randbytes(len(each) - 13) if server.connections < mended else each
             for each in packets
         ]
 
     with FakeCamera("rtsp", scenes[0]) as server, Watching(server.url(), timeout=0.7) as camera:
-        camera.until(scenes[0])
-        server.meddle = spoil
-        wait_for(lambda: camera.source.reconnects)
-        assert (len(camera.errors), server.connections >= 3) == (1, True)
+        first = camera.until(scenes[0])
+        mended, server.meddle = server.connections + 2, spoil
+        wait_for(lambda: server.connections >= mended)
+        server.image = scenes[1]
+        last = camera.until(scenes[1])
+    between = [frame for frame in camera.frames if first.number < frame.number < last.number]
+    assert sum(isinstance(frame.image, FrameError) for frame in between) == 1
 
 
 def test_key_frames_may_be_further_apart_than_the_timeout(scenes):
@@ -122,7 +125,7 @@ def test_key_frames_may_be_further_apart_than_the_timeout(scenes):
         server.meddle = lambda packets: [] if packets[0][4:8] == bytes(4) else packets  # joined just after one
         with Watching(server.url(), timeout=0.4) as camera:
             camera.until(scenes[0])
-    assert len(camera.errors) == 1
+    assert isinstance(camera.frames[0].image, FrameError)
 
 
 def test_a_session_is_kept_alive_through_a_new_nonce_and_is_ended(scenes):

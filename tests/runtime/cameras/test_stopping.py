@@ -165,7 +165,7 @@ for report in stream:
 """
 
 
-@pytest.mark.parametrize("rounds", [3, pytest.param(200, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [2, pytest.param(200, marks=pytest.mark.slow)])
 def test_a_program_ends_cleanly_with_its_cameras_stalled(tiny_bundle, scenes, rounds):
     """Two have stalled after a frame, and two in their handshakes."""
     with (

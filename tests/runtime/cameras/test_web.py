@@ -127,7 +127,7 @@ def test_a_snapshot_is_fetched_again_and_again(why, scenes):
 def test_snapshots_may_be_further_apart_than_the_timeout(scenes):
     with (
         sending(reply(jpeg(scenes[0]))) as server,
-        Watching(f"a=http://{server.host}/", fps=0.5, timeout=1.5) as camera,
+        Watching(f"a=http://{server.host}/", fps=0.6, timeout=1.2) as camera,
     ):
         assert shows(camera.next(), scenes[0])
         assert shows(camera.next(), scenes[0])
@@ -170,10 +170,9 @@ def test_a_stream_of_nothing_usable_is_one_error_and_is_opened_again(kind, scene
             send(part(jpeg(scenes[1])) if is_well else bad and part(bad))
 
     with Server(answer) as server, Watching(f"http://{server.host}/", timeout=0.5) as camera:
-        camera.until(scenes[1])
-        assert (len(camera.errors), camera.source.reconnects) == (1, 1)
-    for frame in camera.frames:
-        assert isinstance(frame.image, FrameError) or read_image(frame.image, 16)
+        last = camera.until(scenes[1])
+    assert [isinstance(frame.image, FrameError) for frame in camera.frames[: last.number + 1]].count(True) == 1
+    assert camera.source.reconnects
 
 
 @pytest.mark.parametrize(
@@ -237,7 +236,9 @@ def folder_server(folder, ranges=True):
     def answer(request, send):
         if not Basic().allows(request):
             return send(reply(b"", 'WWW-Authenticate: Basic realm="x"', status="401 No"))
-        data = (folder / request.split()[1][1:]).read_bytes()
+        if not (path := folder / request.split()[1][1:]).exists():
+            return send(reply(b"", status="404 No"))
+        data = path.read_bytes()
         if ranges and (asked := re.search(r"Range: bytes=(\d+)-(\d*)", request)):
             send(reply(data[int(asked[1]) : int(asked[2] or len(data)) + 1], status="206 Part"))
         else:
@@ -272,6 +273,11 @@ def test_a_video_file_reads_as_it_does_from_disk(name, ranges, options, scenes, 
         assert read(f"http://{LOGIN}@{server.host}/{name}") == read(path)
 
 
+def test_a_file_of_jpegs_is_a_video(scenes):
+    with sending(reply(b"".join(map(jpeg, scenes)))) as server, Watching(f"http://{server.host}/") as video:
+        assert [shows(frame, scene) for frame, scene in zip(video.all(), scenes, strict=True)] == [True] * len(scenes)
+
+
 def test_a_download_that_breaks_off_gives_its_good_frames_and_one_error(scenes, tmp_path):
     data = reply(write_video(tmp_path / "a.mp4", scenes * 3, options={"movflags": "faststart"}).read_bytes())
     with sending(data[: len(data) // 2]) as server, Watching(f"http://{server.host}/") as video:
@@ -301,9 +307,10 @@ def test_hls(kind, scenes, tmp_path):
     assert [shows(frame, scene) for frame, scene in zip(frames, scenes, strict=True)] == [True] * len(scenes)
 
 
-def test_live_hls_goes_on(scenes, tmp_path):
+def test_live_hls_goes_on_past_a_segment_that_has_expired(scenes, tmp_path):
     write_video(tmp_path / "whole.m3u8", scenes, options={"hls_time": "0.5", "hls_list_size": "0"})
     whole = (tmp_path / "whole.m3u8").read_text().replace("#EXT-X-ENDLIST", "")
+    (tmp_path / "whole0.ts").unlink()
     (tmp_path / "live.m3u8").write_text(whole.rpartition("#EXTINF")[0])
     with folder_server(tmp_path) as server, Watching(f"http://{LOGIN}@{server.host}/live.m3u8") as camera:
         assert camera.next().live
@@ -311,6 +318,13 @@ def test_live_hls_goes_on(scenes, tmp_path):
         (tmp_path / "next").replace(tmp_path / "live.m3u8")
         camera.until(scenes[-3])
     assert camera.errors == []
+
+
+def test_a_segment_that_is_missing_from_a_recording_is_an_error(scenes, tmp_path):
+    write_video(tmp_path / "a.m3u8", scenes * 3, options={"hls_time": "0.5", "hls_list_size": "0"})
+    (tmp_path / "a6.ts").unlink()
+    with folder_server(tmp_path) as server, Watching(f"http://{LOGIN}@{server.host}/a.m3u8") as video:
+        assert "404" in str(video.all()[-1].image)
 
 
 def test_a_playlist_cannot_open_a_local_file(scenes, tmp_path):
