@@ -63,6 +63,8 @@ def test_a_camera_that_has_stalled(scheme, scenes, certificates):
 
 @pytest.mark.parametrize("scheme", ["rtmp", "rtmps", "tcp", "udp"])
 def test_a_broadcast_that_has_stalled(scheme, scenes, certificates, tmp_path):
+    if scheme.startswith("rtmp"):
+        pytest.importorskip("av", minversion="19", reason="an older PyAV cannot be an RTMP server")
     scenes[0].save(photo := tmp_path / "photo.png")
     port = free_port(socket.SOCK_DGRAM if scheme == "udp" else socket.SOCK_STREAM)
     with Relay(port, certificates["own"] if scheme == "rtmps" else None) as relay:
