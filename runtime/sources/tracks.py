@@ -97,5 +97,6 @@ def all_packets(container: Any, stream: Any, has_end: bool = True) -> Iterator[A
         if packet.stream is stream:
             yield packet
     promised = (container.duration or 0) / 1e6
-    if container.format.name.startswith(("mov", "matroska")) and end < promised - 1:  # other formats only guess
+    knows_its_length = has_end and container.format.name.startswith(("mov", "matroska"))  # other formats only guess
+    if knows_its_length and end < promised - 1:
         raise FrameError(f"the video is incomplete: it stops after {end:.1f} of its {promised:.1f} seconds")

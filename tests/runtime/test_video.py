@@ -1,3 +1,4 @@
+import os
 import threading
 
 import numpy as np
@@ -9,6 +10,7 @@ from bpre.runtime.errors import FrameError
 from bpre.runtime.imaging.framing import Framing
 from bpre.runtime.sources.base import Reading
 from bpre.runtime.sources.choose import choose_sources
+from bpre.runtime.sources.video import video_file
 
 av = pytest.importorskip("av")
 
@@ -70,6 +72,7 @@ def test_a_truncated_video_gives_its_good_frames_and_one_error(tmp_path, scenes,
     path.write_bytes(data[: len(data) // 2])
     *good, last = read(path)
     assert isinstance(last.image, FrameError)
+    assert last.in_video_file
     assert len(good) > 10 or name == "b.mp4"  # whose index was at its end
     assert all(distance(view(frame.image), view(scenes[frame.number % 10])) < 5 for frame in good)
 
@@ -86,6 +89,13 @@ def test_frames_that_build_on_damage_are_left_out(tmp_path, scenes, monkeypatch,
     frames = read(path)
     assert sum(isinstance(frame.image, FrameError) for frame in frames) == 1
     assert [frame.number for frame in frames if not isinstance(frame.image, FrameError)] == [0, 5, 6, 7, 8, 9]
+
+
+def test_a_video_may_come_through_a_named_pipe(tmp_path, scenes):
+    data = write_video(tmp_path / "clip.ts", scenes).read_bytes()
+    os.mkfifo(pipe := tmp_path / "pipe.ts")
+    threading.Thread(target=pipe.write_bytes, args=[data], daemon=True).start()
+    assert [frame.number for frame in video_file(str(pipe), "pipe", None)] == list(range(len(scenes)))
 
 
 def test_an_empty_video_is_one_error(tmp_path):

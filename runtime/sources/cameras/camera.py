@@ -140,7 +140,8 @@ class Camera(Source):
             if is_skipping:
                 next(self._numbers)
                 continue
-            self._useless_since = self._useless_since or time.monotonic()
+            if self._useless_since is None or (packet.is_key and keys == 1):  # the wait for that one is over
+                self._useless_since = time.monotonic()
             yield packet
             try:
                 self._check_use(burst + self.reading.timeout * (1 if keys else self._key_frame_wait))

@@ -118,7 +118,9 @@ def web_video(
     options = QUICK_START | HLS if kind == "hls" else QUICK_START
     options = options | {"protocol_whitelist": "none"}  # a reply may not make FFmpeg open anything by itself
     container = open_container(file, format=kind, container_options=options, io_open=open_link)
-    has_end = bool(container.duration) or (kind != "hls" and 0 < (file.length or 0) < ENDLESS)
+    # A live MP4 has a duration too, which is its first fragment's.
+    in_fragments = container.format.name.startswith("mov") and not any(stream.frames for stream in container.streams)
+    has_end = (bool(container.duration) and not in_fragments) or (kind != "hls" and 0 < (file.length or 0) < ENDLESS)
     yield from demux(container, order, has_end, playlists.longest_segment)
 
 

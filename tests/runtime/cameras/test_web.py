@@ -273,6 +273,15 @@ def test_a_video_file_reads_as_it_does_from_disk(name, ranges, options, scenes, 
         assert read(f"http://{LOGIN}@{server.host}/{name}") == read(path)
 
 
+@pytest.mark.parametrize(("name", "options"), [("a.ts", {}), ("a.mp4", {"movflags": "frag_keyframe+empty_moov"})])
+def test_a_video_without_an_end_is_a_camera(name, options, scenes, tmp_path):
+    data = write_video(tmp_path / name, scenes, options=options).read_bytes()
+    with sending(OK + b"\r\n", data) as server, Watching(f"http://{server.host}/") as camera:
+        assert camera.until(scenes[0]).live
+        assert str(camera.until(FrameError).image) == "the stream ended"
+        camera.until(scenes[0])
+
+
 def test_a_file_of_jpegs_is_a_video(scenes):
     with sending(reply(b"".join(map(jpeg, scenes)))) as server, Watching(f"http://{server.host}/") as video:
         assert [shows(frame, scene) for frame, scene in zip(video.all(), scenes, strict=True)] == [True] * len(scenes)
