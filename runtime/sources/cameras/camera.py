@@ -17,7 +17,7 @@ from bpre.runtime.sources.base import PATIENCE, Frame, RateCap, Reading, Source,
 from bpre.runtime.sources.cameras.address import Address, Secret, Webcam
 from bpre.runtime.sources.cameras.connection import CameraConnection
 from bpre.runtime.sources.cameras.messages import Coded, Finished, Opened, Order, RefusedError, Still
-from bpre.runtime.sources.cameras.trust import Trust
+from bpre.runtime.sources.cameras.trust import Certificates
 from bpre.runtime.sources.tracks import Track
 from bpre.runtime.sources.video import decode, recording
 
@@ -48,7 +48,7 @@ class Camera(Source):
         super().__init__(name, reading)
         pyav()
         self.address = address
-        self._trust = Trust.parse(reading.trust)
+        self._trust = Certificates.parse(reading.trust)
         self._image_once, self._video_once, self._former_name = image_once, video_once, former_name
         self._numbers = itertools.count()
         self._cap = RateCap(reading.fps)

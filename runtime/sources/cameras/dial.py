@@ -6,12 +6,12 @@ import ssl
 
 from bpre.runtime.sources.cameras.messages import RefusedError
 from bpre.runtime.sources.cameras.place import Place
-from bpre.runtime.sources.cameras.trust import Trust, fingerprint
+from bpre.runtime.sources.cameras.trust import Certificates, fingerprint
 
 WRONG_NAME = (62, 64)  # OpenSSL's codes for another host name and another IP address. Their messages quote the host.
 
 
-def dial(place: Place, trust: Trust) -> socket.socket:
+def dial(place: Place, trust: Certificates) -> socket.socket:
     if not place.is_secure:
         return _connect(place)
     if trust.fingerprints:

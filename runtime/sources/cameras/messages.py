@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from bpre.runtime.errors import FrameError
 from bpre.runtime.sources.cameras.address import Address, Webcam
-from bpre.runtime.sources.cameras.trust import Trust
+from bpre.runtime.sources.cameras.trust import Certificates
 from bpre.runtime.sources.tracks import Track
 
 
@@ -13,7 +13,7 @@ class Order:
     """What the child is to read."""
 
     address: Address | Webcam
-    trust: Trust
+    trust: Certificates
     timeout: float
     period: float  # seconds from one snapshot to the next
     image_once: bool  # an image is a file, and no snapshot

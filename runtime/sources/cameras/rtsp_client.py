@@ -21,7 +21,7 @@ from bpre.runtime.sources.cameras.login import Login
 from bpre.runtime.sources.cameras.place import PRINTABLE, Place
 from bpre.runtime.sources.cameras.rtp import Sorter
 from bpre.runtime.sources.cameras.sdp import Medium, parse_sdp
-from bpre.runtime.sources.cameras.trust import Trust
+from bpre.runtime.sources.cameras.trust import Certificates
 
 LARGEST_BODY = 1 << 20
 SESSION_TIMEOUT = 60  # seconds, unless the server says otherwise
@@ -32,7 +32,7 @@ _FIRST_LINE = re.compile(rb"RTSP/\d\.\d +\d{3}|[A-Z_]+ \S+ RTSP/\d\.\d")
 
 
 class RtspClient:
-    def __init__(self, place: Place, trust: Trust) -> None:
+    def __init__(self, place: Place, trust: Certificates) -> None:
         self._place, self._trust = place, trust
         self._login = Login(*place.login) if place.login else None
         self._number, self._session, self._keep_alive = 0, "", "OPTIONS"

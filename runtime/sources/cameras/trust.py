@@ -14,12 +14,12 @@ _PEM = re.compile(rb"-----BEGIN CERTIFICATE-----([A-Za-z0-9+/=\s]+)-----END CERT
 
 
 @dataclass(frozen=True)
-class Trust:
+class Certificates:
     fingerprints: frozenset[str] = frozenset()  # these very certificates pass, whatever their names and dates
     authorities: bytes = b""  # DER; what these have signed passes if it is for the camera's host
 
     @classmethod
-    def parse(cls, given: Iterable[str]) -> "Trust":
+    def parse(cls, given: Iterable[str]) -> "Certificates":
         """Each is a SHA-256 fingerprint, or a PEM file."""
         fingerprints, certificates = set(), []
         for text in [given] if isinstance(given, str) else map(str, given):

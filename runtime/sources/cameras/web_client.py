@@ -13,7 +13,7 @@ from bpre.runtime.sources.cameras.heads import MOST_REDIRECTS, REDIRECTS, Head, 
 from bpre.runtime.sources.cameras.login import Login
 from bpre.runtime.sources.cameras.messages import RefusedError
 from bpre.runtime.sources.cameras.place import Place
-from bpre.runtime.sources.cameras.trust import Trust
+from bpre.runtime.sources.cameras.trust import Certificates
 
 LARGEST_SKIPPED = 64 << 10  # of a body that is read only to keep its connection
 MOST_COOKIES = 32
@@ -103,7 +103,7 @@ class Reply:
 
 
 class WebClient:
-    def __init__(self, trust: Trust) -> None:
+    def __init__(self, trust: Certificates) -> None:
         self._trust = trust
         self._servers: dict[tuple[str, str, int], Server] = defaultdict(Server)
 

@@ -20,11 +20,11 @@ from bpre.runtime.sources.cameras.place import split_url
 from bpre.runtime.sources.cameras.rtp import LOST, FrameAssembler, Sorter
 from bpre.runtime.sources.cameras.sdp import START_CODE, parse_sdp
 from bpre.runtime.sources.cameras.splitter import Splitter
-from bpre.runtime.sources.cameras.trust import Trust
+from bpre.runtime.sources.cameras.trust import Certificates
 from bpre.runtime.sources.urls import hide_secrets
 
 PICTURES = [jpeg(Image.linear_gradient("L").resize((9, 7)), kind) for kind in ("JPEG", "PNG", "GIF", "BMP", "WEBP")]
-ORDER = Order(Webcam("none"), Trust(), 1, 0, image_once=True, video_once=True)
+ORDER = Order(Webcam("none"), Certificates(), 1, 0, image_once=True, video_once=True)
 CHALLENGE = b'WWW-Authenticate: Digest realm="a", nonce="b", qop="auth", algorithm=SHA-256, stale=true, Basic\r\n'
 SDP = b"v=0\r\na=control:*\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 H264/90000\r\na=control:t\r\n"
 SDP += b"a=fmtp:96 sprop-parameter-sets=Z0I=,aM4=\r\n"
@@ -125,7 +125,7 @@ SDP_WORDS = [b"m=video 0 RTP/AVP ", b"a=control:", b"a=rtpmap:96 ", b"a=fmtp:96 
 )
 def test_rtsp(said, sdp):
     def play():
-        with closing(rtsp_client.RtspClient(split_url("rtsp://u:p@127.0.0.1:9/"), Trust())) as client:
+        with closing(rtsp_client.RtspClient(split_url("rtsp://u:p@127.0.0.1:9/"), Certificates())) as client:
             medium = client.describe()
             medium.parameter_sets()
             list(client.play(medium, over_udp=False))
@@ -177,7 +177,7 @@ def test_addresses(start, text, secret):
         place = split_url("http://u:p@camera.invalid/a/b").follow(text)
         assert place.login != (b"u", b"p") or place.host == "camera.invalid"
     with suppress(UsageError):
-        Trust.parse([f"sha256:{text}"])
+        Certificates.parse([f"sha256:{text}"])
     for url in (f"rtsp://admin:Z{secret}q@127.0.0.1:9/a", f"http://127.0.0.1:9/a?pwd=Z{secret}q&channel=1"):
         assert not {"Z", "q"} & set(hide_secrets(url))
         with suppress(UsageError):
