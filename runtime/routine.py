@@ -10,7 +10,7 @@ from pathlib import Path
 import platformdirs
 
 from bpre.runtime.classes import class_key
-from bpre.runtime.errors import UsageError
+from bpre.runtime.errors import BpreError, UsageError
 from bpre.runtime.learning.checkpoint_file import camera_of
 from bpre.runtime.pipeline.reports import Report
 from bpre.runtime.sources.base import Source
@@ -53,6 +53,11 @@ def state_path(state: Path, source: Source, region: str, alone: bool) -> Path:
     own = source.own_path(state)
     if region != MAIN:
         return own.with_name(f"{own.name.removesuffix(state.suffix)}.{region}{state.suffix}")
+    if (former := source.former_path(state)) and former.exists() and not own.exists():
+        try:
+            former.rename(own)
+        except OSError as error:  # its text would show the secret in the former name
+            raise BpreError(f"Cannot rename {source.name}'s checkpoint to {own}: {error.strerror}.") from None
     if not state.exists():
         return state if alone and not own.exists() else own
     owner = camera_of(state)

@@ -58,7 +58,7 @@ def _read_split(path: Path, images: Path | None) -> Listing:
         files = [Path(file) for file, _, _ in parts["test"]]
     except OSError as error:
         raise BpreError(f"Cannot read {path}: {error.strerror}.") from error
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise BpreError(
             f'{path} is not a CoOp split file ({error}). It must hold {{"test": [[file, label, class name], ...]}}.'
         ) from error

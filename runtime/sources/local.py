@@ -41,18 +41,18 @@ class Files(Source):
         if not self.finite:
             return None
         try:
-            files = itertools.takewhile(lambda _: not stop.is_set(), self._files(Counter()))
+            files = itertools.takewhile(lambda _: not stop.is_set(), self._files(Counter(), stop))
             return sum(count_frames(path, self.reading.fps) if kind == "video" else 1 for path, kind in files)
         except BpreError:  # reading will come to the same error, and report it
             return None
 
     def frames(self, stop: threading.Event) -> Generator[Frame, None, None]:
         numbers, others = itertools.count(), Counter[str]()
-        for path, kind in self._files(others):
+        for path, kind in self._files(others, stop):
             # Only a line of stdin can name something that is not there, and it may well be a camera's address.
             name = shown(path if os.path.lexists(path) else hide_secrets(path))
             if kind == "video":
-                yield from video_or_error(path, name, self.reading.fps)
+                yield from video_or_error(path, name, self.reading.fps, stop)
                 continue
             try:
                 modified = Path(path).stat().st_mtime
@@ -65,10 +65,10 @@ class Files(Source):
             kinds = ", ".join(f"{count} {shown(kind) or 'with no suffix'}" for kind, count in others.most_common(5))
             log.info("Left out the files that are not images or videos: %s.", kinds)
 
-    def _files(self, others: Counter[str]) -> Iterator[tuple[str, str | None]]:
+    def _files(self, others: Counter[str], stop: threading.Event) -> Iterator[tuple[str, str | None]]:
         """Each with its kind. One that is named outright is tried, whatever it seems to be."""
         for given in self.paths:
-            for path in stdin_paths() if given == STDIN else [given]:
+            for path in stdin_paths(stop) if given == STDIN else [given]:
                 if not os.path.isdir(path):  # noqa: PTH112 (unlike Path, it is False for a name that is too long)
                     yield path, file_kind(path)
                     continue
@@ -96,9 +96,9 @@ class ImageList(Source):
         return (Frame(self.name, number, 0.0, path) for number, path in enumerate(self._paths))
 
 
-def video_or_error(path: str, name: str, fps: float | None) -> Iterator[Frame]:
+def video_or_error(path: str, name: str, fps: float | None, stop: threading.Event) -> Iterator[Frame]:
     """A video among images costs one error line where PyAV is not installed, and not the whole run."""
     try:
-        yield from video_file(path, name, fps)
+        yield from video_file(path, name, fps, stop)
     except BpreError as error:
         yield Frame(name, 0, 0.0, FrameError(str(error)))

@@ -108,7 +108,7 @@ class WatchedFolder(Source):
         if not (arrival.finished or arrival.queued):
             arrival.queued = True
             if kind == "video":
-                yield from self._video(arrival)
+                yield from self._video(arrival, stop)
             else:
                 note = partial(self._delivered, arrival, 0, True)
                 image = path if data is None else data
@@ -128,9 +128,9 @@ class WatchedFolder(Source):
         its_start = digest if before.status.size == status.size else _digest(path, before.status.size)
         return before if its_start == before.digest else None
 
-    def _video(self, arrival: Arrival) -> Iterator[Frame]:
+    def _video(self, arrival: Arrival, stop: threading.Event) -> Iterator[Frame]:
         """One that a restart cut short goes on where it was."""
-        frames, first = video_or_error(arrival.path, shown(arrival.path), self.reading.fps), arrival.next_frame
+        frames, first = video_or_error(arrival.path, shown(arrival.path), self.reading.fps, stop), arrival.next_frame
         wanted = (frame for frame in frames if frame.number >= first)
         for frame, following in itertools.pairwise(itertools.chain(wanted, [None])):
             assert frame

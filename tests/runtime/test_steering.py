@@ -155,6 +155,19 @@ def test_a_camera_keeps_its_checkpoint_whichever_others_come_and_go(classifier, 
             assert stream.classifiers[name].checkpoint().tensor("frames")[()] == totals[name]
 
 
+def test_a_checkpoint_whose_name_held_a_secret_is_found_and_renamed(classifier, scenes, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("KEY", "s3cret")
+    classifier.teach(scenes[0], "cat")
+    with FakeCamera("http", scenes[0]) as camera:
+        sources = [Showing("gate", scenes[1]), camera.url("/${KEY}")]
+        stream = Stream(classifier.fork(), sources, routine=Routine(state=tmp_path / "s.state"))
+        classifier.save(former := stream.sources[1].former_path(tmp_path / "s.state"))
+        with Background(stream) as running:
+            running.next()
+    assert stream.classifiers[stream.sources[1].name].examples == classifier.examples
+    assert "s3cret" in former.name and "s3cret" not in str(list(tmp_path.glob("s.*"))) + caplog.text
+
+
 def test_examples_go_only_to_the_camera_that_they_show(classifier, scenes, photos, tmp_path):
     def examples(*names):
         stream = Stream(
