@@ -83,7 +83,7 @@ def _open_file(path: str) -> Iterator[Any]:
     with ExitStack() as stack:
         given: Any = f"file:{path}"  # the prefix lets a name hold colons
         if Path(path).suffix.lower() in IMAGE_SUFFIXES:  # FFmpeg would believe the name, so it gets none
-            given = stack.enter_context(open(os.open(path, os.O_RDONLY), "rb"))
+            given = stack.enter_context(os.fdopen(os.open(path, os.O_RDONLY), "rb"))
         yield stack.enter_context(open_container(given))
 
 

@@ -1,6 +1,7 @@
 """What cheap decoding costs, on the real model."""
 
 import io
+import threading
 
 import numpy as np
 import pytest
@@ -41,5 +42,5 @@ def test_reduced_jpegs(cosine, photos, size, wrap):
 def test_video_scaled_in_ffmpeg(cosine, photos, tmp_path):
     pytest.importorskip("av")
     path = write_video(tmp_path / "clip.mp4", list(scenes(photos, (1920, 1080))))
-    pictures = [frame.image for frame in video_file(str(path), "clip", None)]
+    pictures = [frame.image for frame in video_file(str(path), "clip", None, threading.Event())]
     assert [cosine(picture, picture.frame.to_image()) >= 0.998 for picture in pictures] == [True, True]

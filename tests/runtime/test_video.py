@@ -101,7 +101,9 @@ def test_a_video_may_come_through_a_named_pipe(tmp_path, scenes):
     data = write_video(tmp_path / "clip.ts", scenes).read_bytes()
     os.mkfifo(pipe := tmp_path / "pipe.ts")
     threading.Thread(target=pipe.write_bytes, args=[data], daemon=True).start()
-    assert [frame.number for frame in video_file(str(pipe), "pipe", None)] == list(range(len(scenes)))
+    assert [frame.number for frame in video_file(str(pipe), "pipe", None, threading.Event())] == list(
+        range(len(scenes))
+    )
 
 
 def test_an_empty_video_is_one_error(tmp_path):
