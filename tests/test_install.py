@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from media import photo, write_video
 
 ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.install
@@ -25,9 +26,9 @@ def environment(folder, requirement):
     return folder / "venv/bin"
 
 
-def test_a_wheel_with_the_cpu_extra_runs_offline(tmp_path, tiny_bundle, photos):
+def test_a_wheel_for_a_device_runs_offline(tmp_path, tiny_bundle, photos):
     check(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT, cwd=tmp_path)
-    programs = environment(tmp_path, f"{next(tmp_path.glob('*.whl'))}[cpu]")
+    programs = environment(tmp_path, f"{next(tmp_path.glob('*.whl'))}[cpu,video]")
     importable = "from importlib.util import find_spec; print(*filter(find_spec, 'bpre torch cli runtime'.split()))"
     assert check(programs / "python", "-c", importable, cwd=tmp_path).split() == ["bpre"]
 
@@ -36,6 +37,12 @@ def test_a_wheel_with_the_cpu_extra_runs_offline(tmp_path, tiny_bundle, photos):
     export = subprocess.run([programs / "bpre", "export"], capture_output=True, text=True, **options)
     assert export.returncode == 1 and "'export' extra" in export.stderr
     assert json.loads(check(programs / "bpre", "bench", "--model", bundle, "--json", **options))["passed"]
+
+    clip = write_video(tmp_path / "clip.mp4", [photo(path) for path in photos[:3]])  # with whichever PyAV pip chose
+    assert check(programs / "bpre", "run", clip, "--classes", "a,b", "--model", bundle, **options).count('"score"') == 9
+    assert check(programs / "python", "-c", "import bpre; print(bpre.__version__)", cwd=tmp_path) == check(
+        programs / "bpre", "--version"
+    )
 
     if subprocess.run(["sh", "-c", "unshare -rn true"]).returncode:
         pytest.skip("needs unshare to take the network away")

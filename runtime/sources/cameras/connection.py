@@ -1,6 +1,5 @@
 """Starting a camera's child process, listening to it, and ending it."""
 
-import fcntl
 import io
 import os
 import pickle
@@ -30,7 +29,9 @@ class CameraConnection:
         self._reader = StoppableReader(ours, stop)
         self._messages = io.BufferedReader(self._reader, 1 << 16)
         try:
-            with suppress(AttributeError, OSError):  # only Linux has it, and may refuse
+            with suppress(ImportError, AttributeError, OSError):  # only Linux has it, and may refuse
+                import fcntl
+
                 fcntl.fcntl(ours, fcntl.F_SETPIPE_SZ, PIPE_SIZE)
             self._child = subprocess.Popen(
                 [sys.executable, "-c", START, *map(str, sys.path)],
