@@ -30,6 +30,7 @@ class Framing:
             raise UsageError(f"There is no fit called {self.fit!r}. Choose from {', '.join(FITS)}.")
         if self.region is None:
             return
+        object.__setattr__(self, "region", tuple(map(float, self.region)))  # a list or an array is no key, and no JSON
         if len(self.region) != 4 or not all(0 <= value < math.inf for value in self.region) or 0 in self.region[2:]:
             raise UsageError(f"The region {self.region} must be x, y, width, height: none negative, and not empty.")
         x, y, width, height = self.region

@@ -168,11 +168,12 @@ class Pipeline:
         if isinstance(crops, FrameError):
             delivered, answered = self._deliver(camera.failed(frame, crops)), False
         else:
-            delivered, answered = True, True
+            delivered, answered = False, True  # a frame that no region answers is not done
             for lane in camera.lanes.values():
-                if delivered and (report := on_device(camera.answer, lane, frame, crops)):
+                if report := on_device(camera.answer, lane, frame, crops):
                     self._has_answered |= report.result is not None
-                    delivered = self._deliver(report)
+                    if not (delivered := self._deliver(report)):
+                        break
         if delivered and frame.on_delivered:
             frame.on_delivered(answered)
 

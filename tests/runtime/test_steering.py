@@ -7,6 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from media import distance, photo, view
 from PIL import Image
@@ -191,7 +192,9 @@ def test_a_region_in_pixels_stays_on_what_it_showed_when_the_camera_changes_size
 
     def stream():
         return Stream(
-            classifier.fork(framing=Framing((80, 0, 80, 120))), [camera], routine=Routine(state=tmp_path / "s")
+            classifier.fork(framing=Framing(np.array([80, 0, 80, 120]))),
+            [camera],
+            routine=Routine(state=tmp_path / "s"),
         )
 
     with Background(stream()) as running:
