@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from bpre.export.engines import compile_graph
+from bpre.models.backbones import BACKBONES
 from bpre.runtime.model.bundle import Bundle
 
 pytest_plugins = ["gpu_double"]
@@ -51,7 +52,8 @@ def test_the_encoder_that_merges_tokens_compiles(compiles, tmp_path):
     from bpre.export.bundle import export_bundle
     from bpre.export.weights import load_clip
 
-    bundle = export_bundle(lambda: load_clip("vit-b16"), "vit-b16", tmp_path / "fast", precision="fp16", fast=True)
+    backbone = BACKBONES["vit-b16"]
+    bundle = export_bundle(lambda: load_clip(backbone.name), backbone, tmp_path / "fast", precision="fp16", fast=True)
     (variant,) = (variant for variant in bundle.variants("image", "gpu") if variant.fast)
     compiles(bundle, variant)
 
