@@ -113,19 +113,21 @@ def frames_table(clip, classifiers, files, rounds):
     embeddings = {name: unit([encode(image) for image in tensors]) for name, encode in encoders.items()}
     timers = {name: lambda encode=encode: milliseconds(encode, tensors[:20]) for name, encode in encoders.items()}
 
-    reference = ReferenceBpre(torch.tensor(np.array(classifiers[0].adapter.read("text"))), Method("bpre").resolve())
+    reference = ReferenceBpre(
+        torch.tensor(np.array(classifiers[0].learner.adapter.read("text"))), Method("bpre").resolve()
+    )
     name = "open_clip fp32 and BPRE by autograd, from the file"
     embeddings[name] = embeddings["open_clip fp32"]
     timers[name] = lambda: milliseconds(
         lambda file: reference.step(clip.visual(transform(read_image(file, 1 << 16))[None])), files[:10]
     )
     for each in classifiers:
-        label = f"bpre {each.encoder.precision}{' --fast' * each.encoder.variant.fast}"
+        label = f"bpre {each.model.encoder.precision}{' --fast' * each.model.encoder.variant.fast}"
         mine = {
             f"{label}: encoder alone": lambda each=each: milliseconds(each.embed, [*map(each.prepare, files)]),
             f"{label}: `classify(path)`": lambda each=each: milliseconds(each.classify, files),
             f"{label}: `bpre run`, file to JSON line": lambda each=each: command_milliseconds(
-                each.bundle.folder, files
+                each.model.bundle.folder, files
             ),
         }
         timers |= mine
@@ -193,7 +195,7 @@ def main():
     files = list(image_files(arguments.images))
     files = random.Random(0).sample(files, min(len(files), arguments.frames))
     classifiers = [Classifier(model, CLASSES, device="cpu") for model in arguments.model]
-    clip = load_clip(classifiers[0].bundle.backbone)
+    clip = load_clip(classifiers[0].model.bundle.backbone)
     print(
         f"{usable_cores()} cores, onnxruntime {ort.__version__}, OpenVINO {openvino.__version__}, {torch.__version__}\n"
     )

@@ -11,6 +11,7 @@ import numpy as np
 from bpre.cli.benchmark.timing import Stopwatch
 from bpre.runtime.classifier import Classifier
 from bpre.runtime.learning.adapter import Adapter
+from bpre.runtime.pipeline.workers import on_device
 from bpre.runtime.stream import Stream
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ def run_bpre(classifier: Classifier, files: Sequence[Path], track: Track) -> Sid
             with watch.stage("encode"):
                 embeddings.append(np.array(classifier.embed(prepared))[0])
             with watch.stage("step"):
-                labels.append(classifier.learner.adapter.step().classes[0])
+                labels.append(on_device(classifier.learner.adapter.step).classes[0])
     list(Stream(classifier, files[:WARM_UP]))
     start = time.perf_counter()
     rate = sum(1 for _ in Stream(classifier, files)) / (time.perf_counter() - start)  # the loop of `bpre run`
@@ -105,7 +106,7 @@ def step_error(
 def judge(classifier: Classifier, found: np.ndarray, expected: np.ndarray, error: float | None) -> dict[str, Any]:
     """Each figure of agreement, with the limit that it is held to, if any."""
     cosines, variant = (found * expected).sum(1), classifier.model.encoder.variant
-    text = np.array(classifier.learner.adapter.read("text"))
+    text = np.array(classifier.learner.text)
     logits = classifier.model.bundle.logit_scale * expected @ text.T
     same = (found @ text.T).argmax(1) == logits.argmax(1)
     second, best = np.sort(logits)[:, -2:].T

@@ -20,6 +20,7 @@ from bpre.runtime.classes import ClassLists, class_key, read_classes
 from bpre.runtime.classifier import Classifier
 from bpre.runtime.errors import FrameError, UsageError
 from bpre.runtime.imaging.pictures import read_image
+from bpre.runtime.pipeline.workers import on_device
 from bpre.runtime.sources.files import image_files
 
 log = logging.getLogger(__name__)
@@ -81,16 +82,17 @@ def measure(
 
         sides = {"bpre": compare.run_bpre(classifier, files, track)}
         sides["bpre"].speed.update(start)
+        adapter = classifier.learner.adapter
         reference: Any = compare.cpu_step if classifier.model.backend.target == "gpu" else None
         if torch and importlib.util.find_spec("open_clip"):
             from bpre.cli.benchmark.pytorch import TorchEncoder, TorchStep
 
             encoder, reference = TorchEncoder(classifier, weights, gelu), TorchStep
-            sides["pytorch"] = compare.run_pytorch(encoder, TorchStep(classifier.learner.adapter), files, track)
+            sides["pytorch"] = compare.run_pytorch(encoder, on_device(TorchStep, adapter), files, track)
             found, expected = sides["bpre"].embeddings, sides["pytorch"].embeddings
         else:
             found, expected = compare.run_probes(classifier)
-    error = reference and compare.step_error(classifier.learner.adapter, reference, expected, min(frames, STEP_FRAMES))
+    error = reference and on_device(compare.step_error, adapter, reference, expected, min(frames, STEP_FRAMES))
     agreement = compare.judge(classifier, found, expected, error)
     if "pytorch" in sides:
         agreement["adapted_agreement"] = {
@@ -106,7 +108,7 @@ def measure(
         "backbone": classifier.model.bundle.backbone,
         "precision": classifier.model.encoder.precision,
         "device": classifier.model.backend.name,
-        "method": classifier.learner.adapter.method.name,
+        "method": classifier.learner.policy.method,
         "classes": len(keys),
         "frames": frames,
         "reference": "pytorch" if "pytorch" in sides else "stored",

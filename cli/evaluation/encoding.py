@@ -60,7 +60,7 @@ def encode(files: list[Path], labels: np.ndarray, classifier: Classifier) -> Dat
         raise BpreError(f"None of the {len(files):,} images can be read. {files[0]}: {unreadable[0]}.")
     return Dataset(
         list(classifier.names),
-        np.array(classifier.learner.adapter.read("text")),
+        np.array(classifier.checkpoint().tensor("text")),
         labels,
         cache,
         views,

@@ -15,6 +15,7 @@ from bpre.cli.evaluation.trials import Trial
 from bpre.runtime.backends.base import Backend
 from bpre.runtime.errors import BpreError, FrameError, UsageError
 from bpre.runtime.learning.adapter import Adapter
+from bpre.runtime.pipeline.workers import on_device
 
 MOMENTS = (0.1, 0.4, 1.0)  # how far along a stream its queues are looked at
 
@@ -85,26 +86,29 @@ def replay(
 ) -> Run:
     """Teach a fresh state the examples, if its method can be taught, and then have it answer the stream."""
     text = np.ascontiguousarray(dataset.text[stream.classes])
-    adapter = Adapter(
-        text,
-        method=trial.method,
-        settings=trial.settings,
-        views=dataset.views,
-        logit_scale=dataset.logit_scale,
-        backend=backend,
+    adapter = on_device(
+        lambda: Adapter(
+            text,
+            method=trial.method,
+            settings=trial.settings,
+            views=dataset.views,
+            logit_scale=dataset.logit_scale,
+            backend=backend,
+        )
     )
     taught = len(examples.frames) if trial.teachable else 0
     if taught:
         shown = itertools.chain.from_iterable(examples.blocks(dataset.embeddings))
         for label, views in zip(examples.labels(dataset.labels).tolist(), shown, strict=True):
-            adapter.teach(label, views)
+            on_device(adapter.teach, label, views)
 
     length = len(stream.frames)
     moments = {math.ceil(share * length) for share in MOMENTS} if "queue_frames" in adapter.method.slots else set()
     logits = np.empty((length, len(text)), np.float32) if keep_logits else None
     answers: list[tuple[int, float, int, float]] = []
     queues = {}
-    for block in stream.blocks(dataset.embeddings):
+
+    def play(block: np.ndarray) -> None:
         for views in block:
             try:
                 answer = adapter.step(views)
@@ -116,6 +120,9 @@ def replay(
             answers.append((answer.classes[0], answer.scores[0], answer.zero_shot, answer.reward))
             if len(answers) in moments:
                 queues[len(answers)] = np.array(adapter.read("queue_frames"))
+
+    for block in stream.blocks(dataset.embeddings):
+        on_device(play, block)
         advance(len(block))
     predictions, scores, zero_shot, rewards = map(np.array, zip(*answers, strict=True))
     labels = stream.labels(dataset.labels)
