@@ -20,6 +20,8 @@ from bpre.runtime.backends.tensor import Tensor
 from bpre.runtime.learning.checkpoint_file import read_checkpoint
 from bpre.runtime.model import model
 from bpre.runtime.pipeline.changes import view_of
+from bpre.runtime.pipeline.lanes import Lane
+from bpre.runtime.pipeline.pipeline import Pipeline
 from bpre.runtime.sources.base import Frame, Source
 
 NAMES = ["cat", "coffee", "rocket"]
@@ -85,6 +87,20 @@ def test_many_threads_steer_a_running_stream_and_one_touches_the_device(classifi
     }
     assert all((tmp_path / name).exists() for name in ("s.yard0", "s.gate.part3"))
     assert len(threads) == 1
+
+
+def test_a_pipelines_commands_give_futures_and_a_subscriber_need_not_answer(classifier, scenes):
+    pipeline, region, reports = Pipeline(classifier.model), classifier.region, []
+    pipeline.subscribe(reports.append)
+    pipeline.start()
+    added = pipeline.add_camera(Showing("gate", scenes[0]), [Lane("door", region)])
+    taught = pipeline.submit(region.teach, region.prepare(scenes[1]), "coffee")
+    refused = pipeline.submit(region.forget, "nonsense")
+    wait_for(lambda: len(reports) > 3)
+    pipeline.close()
+    assert (added.result(), [taught.result()]) == (None, [example.id for example in classifier.examples])
+    assert isinstance(refused.exception(), UsageError) and pipeline.ended.result() is None
+    assert {(report.camera, report.region) for report in reports} == {("gate", "door")}
 
 
 def test_regions_share_one_decode_and_each_answers_as_it_would_alone(classifier, scenes, tmp_path, monkeypatch):
