@@ -117,5 +117,6 @@ def _write(path: Path, data: bytes, like: Path) -> int:
 def _losses(old: Checkpoint, new: Checkpoint) -> str:
     if classes := old.classes_missing_from(new.classes):
         return f"drops the classes {classes[:10]}"
-    lost = {example.id for example in old.examples} - {example.id for example in new.examples}
+    before, after = ({image for each in side.examples for image in each.merged or [each.id]} for side in (old, new))
+    lost = before - after
     return f"drops {len(lost)} of its examples" if lost else ""

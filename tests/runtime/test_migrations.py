@@ -83,3 +83,5 @@ def test_a_folder_takes_the_place_of_merged_examples_once_it_has_all_their_image
         classifier.teach_folder(tmp_path / "examples")
         assert [example.id for example in classifier.examples] == expected
     assert classifier.checkpoint().tensor("taught").tolist() == [1, 1, 0]
+    classifier.save(tmp_path / "state")
+    assert not list(tmp_path.glob("*before-edit*"))  # as no image was lost
