@@ -1,6 +1,7 @@
 """Threads that take calls from a queue, and among them the one that touches the device."""
 
 import atexit
+import concurrent.futures.thread  # noqa: F401 (libraries that we import late need it, and it fails once main has ended)
 import functools
 import queue
 import sys
