@@ -24,7 +24,8 @@ class Keeper:
 
     def tick(self) -> None:
         """Call between frames. A save that fails is reported and tried again, as the camera matters more."""
-        on_device(self._saver.tick)
+        if self._saver.is_due():
+            on_device(self._saver.tick)
 
     def __exit__(self, *exception: object) -> None:
         on_device(self._saver.close)

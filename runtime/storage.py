@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import shutil
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -54,6 +55,16 @@ def sync_folder(folder: Path) -> None:
             os.fsync(handle)
         finally:
             os.close(handle)
+
+
+def hash_file(path: Path, size: int = sys.maxsize) -> str:
+    """The SHA-256 of a file, or of its first `size` bytes."""
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(min(1 << 20, size)):
+            digest.update(block)
+            size -= len(block)
+    return digest.hexdigest()
 
 
 def cache_path(kind: str, *key: object) -> Path:

@@ -14,9 +14,8 @@ from bpre.cli.evaluation.layouts import Listing
 from bpre.runtime.classes import Classes, ClassLists, class_key, find_class, read_classes
 from bpre.runtime.classifier import Classifier
 from bpre.runtime.errors import BpreError, FrameError, UsageError
-from bpre.runtime.model.bundle import hash_file
 from bpre.runtime.pipeline.read_ahead import read_images
-from bpre.runtime.storage import cache_path
+from bpre.runtime.storage import cache_path, hash_file
 
 log = logging.getLogger(__name__)
 

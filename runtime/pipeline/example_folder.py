@@ -30,7 +30,7 @@ def teach_folder(region: Region, folder: Path) -> None:
     """Teach what is new or has moved, and forget what the folder no longer holds. Frames flow while it is read."""
     folder = folder.resolve()
     region.learner.adapter.method.check_teachable()
-    labels, known = labelled_files(folder, region.learner.names), {each.id for each in region.learner.examples}
+    labels, known = labelled_files(folder, region.learner.names), {each.id: each for each in region.learner.examples}
 
     def prepare(image: ImageLike, side_by_side: bool) -> Prepared:
         prepared = region.prepare(image)
@@ -43,7 +43,7 @@ def teach_folder(region: Region, folder: Path) -> None:
             log.warning("Skipped the example %s: %s", origin, prepared)
             unreadable.add(origin)
         else:
-            example = on_device(region.example, prepared, labels[file], origin)
+            example = on_device(region.example, prepared, labels[file], origin, known)
             found[example.id].append(replace(example, folder=shown(os.fspath(folder))))
     if unreadable and not found:
         raise BpreError(f"None of the examples in {folder} could be read.")

@@ -155,7 +155,7 @@ class Pipeline:
                 self._turn(*taken)
             elif on_device(self._has_run_out):
                 return
-            self._each_saver(Saver.tick)
+            self._save_if_due()
 
     def _turn(self, source: Source, frame: Frame, crops: Crops | FrameError) -> None:
         camera = self.cameras.get(source.name)
@@ -188,8 +188,12 @@ class Pipeline:
             if self.stopped and not saved:  # whoever is being waited for may never come back
                 self._each_saver(Saver.try_to_save)
                 saved = True
-            self._each_saver(Saver.tick)
+            self._save_if_due()
         return all(receipt.result() for receipt in receipts)
+
+    def _save_if_due(self) -> None:
+        if any(saver.is_due() for saver in _savers(self.cameras.values())):
+            self._each_saver(Saver.tick)
 
     def _each_saver(self, action: Callable[[Saver], None]) -> None:
         def apply() -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -49,17 +49,17 @@ class Region:
         self.model.embed(prepared)
         return self.learner.classify()
 
-    def example(self, prepared: Prepared, label: str, origin: str | None = None) -> Example:
-        """The record that teaching this would make. Nothing is taught yet."""
+    def example(self, prepared: Prepared, label: str, origin: str | None, known: Mapping[str, Example]) -> Example:
+        """The record that teaching this would make. Nothing is taught yet. `known` has earlier records by their ids."""
         self.learner.adapter.method.check_teachable()
         name, identity = self.learner.names[find_class(label, self.learner.names)], example_id(prepared)
-        if known := next((example for example in self.learner.examples if example.id == identity), None):
-            return replace(known, label=name, origin=origin or known.origin)
+        if identity in known:
+            return replace(known[identity], label=name, origin=origin or known[identity].origin)
         return Example(identity, name, self.embed(prepared)[:1].tobytes(), origin)
 
     def teach(self, prepared: Prepared, label: str, origin: str | None = None) -> str:
         """Returns the example's id. An image that was taught before moves to this label."""
-        example = self.example(prepared, label, origin)
+        example = self.example(prepared, label, origin, {each.id: each for each in self.learner.examples})
         for older in self.learner.examples:
             if example.id in older.merged:
                 if older.label == example.label:

@@ -32,27 +32,29 @@ class Pace:
         self._in_hand, self._cost = BYTES_IN_HAND, 0
 
     def is_due(self) -> bool:
-        """True once for each period, whether or not a save follows."""
+        """It changes nothing, so any thread may ask."""
+        waited = time.monotonic() - self._looked
+        if self._every is not None:
+            return waited >= self._every
+        period = max(FIRST_PERIOD, min(self._looked - self._began, self._cost / BYTES_A_SECOND))
+        return waited >= period and self._in_hand_after(waited) >= self._cost
+
+    def begin_period(self) -> None:
+        """Once one was due, whether or not a save follows."""
         now = time.monotonic()
-        waited = now - self._looked
-        in_hand = min(self._in_hand + waited * BYTES_A_SECOND, max(BYTES_IN_HAND, self._cost))
-        if self._every is None:
-            period = max(FIRST_PERIOD, min(self._looked - self._began, self._cost / BYTES_A_SECOND))
-            due = waited >= period and in_hand >= self._cost
-        else:
-            due = waited >= self._every
-        if due:
-            self._looked, self._in_hand = now, in_hand
-        return due
+        self._looked, self._in_hand = now, self._in_hand_after(now - self._looked)
 
     def spend(self, written: int, whole_save: bool) -> None:
         self._in_hand -= written
         if whole_save:
             self._cost = written
 
+    def _in_hand_after(self, seconds: float) -> float:
+        return min(self._in_hand + seconds * BYTES_A_SECOND, max(BYTES_IN_HAND, self._cost))
+
 
 class Saver:
-    """Locks the file, and resumes the region from it if it is there. All of it is for the device's thread.
+    """Locks the file, and resumes the region from it if it is there. All but `is_due` is for the device's thread.
 
     A frozen region only reads a checkpoint that exists, so that one file can serve many runs, or a read-only disk.
     """
@@ -71,10 +73,16 @@ class Saver:
             raise
         region.after_edit.append(self._keep_examples)
 
+    def is_due(self) -> bool:
+        """Whether `tick` has anything to do."""
+        return self._pace.is_due()
+
     def tick(self) -> None:
         """Save, if that is due and worth it. A still scene moves only counters, which are not."""
-        if self._pace.is_due() and (self._every == 0 or self._summary() != self._saved_summary):
-            self.try_to_save()
+        if self.is_due():
+            self._pace.begin_period()
+            if self._every == 0 or self._summary() != self._saved_summary:
+                self.try_to_save()
 
     def try_to_save(self) -> None:
         """A failure is reported and left to the next save, as the camera matters more."""
@@ -97,8 +105,10 @@ class Saver:
 
     def _resume(self) -> None:
         region, taught = self._region, self._region.learner.examples
-        if not self._may_write():
+        if self._only_reads():
             self._stored = read_checkpoint(self.path)
+        else:
+            self._take_lock(check=False)  # resuming checks it
         if self._stored:
             region.resume(self._stored, self.path)
             self._saved_summary = self._summary()
@@ -107,18 +117,24 @@ class Saver:
             region.set_examples(with_examples(region.learner.examples, (each for each in taught if not each.merged)))
             self._keep_examples()
 
+    def _only_reads(self) -> bool:
+        learner = self._region.learner
+        return learner.freeze and learner.frames_learned == self._frames_before and self.path.exists()
+
     def _may_write(self) -> bool:
         """Takes the lock when there is first something to write, which for a frozen region may be never."""
-        learner = self._region.learner
-        frozen = learner.freeze and learner.frames_learned == self._frames_before
-        if not self._writes and not (frozen and self.path.exists()):
-            with ExitStack() as stack:
-                stack.enter_context(locked(self.path))
-                if stored := read_checkpoint(self.path) if self.path.exists() else None:
-                    learner.check_fits(stored, self.path)
-                self._stored, self._lock, self._writes = stored, stack.pop_all(), True
-                self._in_file = set(stored.examples) if stored and not stored.taught_is_stale else None
+        if not (self._writes or self._only_reads()):
+            self._take_lock(check=True)  # another run may have replaced the file since it was read
         return self._writes
+
+    def _take_lock(self, check: bool) -> None:
+        with ExitStack() as stack:
+            stack.enter_context(locked(self.path))
+            stored = read_checkpoint(self.path) if self.path.exists() else None
+            if stored and check:
+                self._region.learner.check_fits(stored, self.path)
+            self._stored, self._lock, self._writes = stored, stack.pop_all(), True
+            self._in_file = set(stored.examples) if stored and not stored.taught_is_stale else None
 
     def _keep_examples(self) -> None:
         """Make an edit durable. New examples go to the journal, and anything else takes a whole save."""
@@ -126,20 +142,29 @@ class Saver:
         if stored and (stored.examples, stored.classes) == (learner.examples, learner.classes):
             return
         if not self._may_write():
-            if stored and stored.examples != learner.examples:
-                log.warning("The examples count for this run only: %s is frozen, and stays as it is.", self.path)
-                self._stored = replace(stored, examples=learner.examples)
-            return
-        stored, in_file = self._stored, self._in_file
-        new = [example for example in learner.examples if example not in (in_file or ())]
-        only_adds = stored and {each.id for each in stored.examples} <= {each.id for each in learner.examples}
-        fits = in_file is not None and len(new) <= LONGEST_JOURNAL
-        if stored and only_adds and fits and stored.classes == learner.classes:
-            self._pace.spend(write_journal(self.path, stored, new), whole_save=False)
-            self._stored = replace(stored, examples=learner.examples, taught_is_stale=True)
-            self._saved_summary = None
-        else:
+            self._warn_of_frozen_file()
+        elif not self._try_journal():
             self.save()
+
+    def _warn_of_frozen_file(self) -> None:
+        examples = self._region.learner.examples
+        if self._stored and self._stored.examples != examples:
+            log.warning("The examples count for this run only: %s is frozen, and stays as it is.", self.path)
+            self._stored = replace(self._stored, examples=examples)
+
+    def _try_journal(self) -> bool:
+        """Write the examples that the file lacks beside it, if they are few and nothing else has been edited."""
+        region, stored, examples = self._region, self._stored, self._region.learner.examples
+        if not stored or self._in_file is None:
+            return False
+        new = [example for example in examples if example not in self._in_file]
+        only_adds = {each.id for each in stored.examples} <= {each.id for each in examples}
+        same_task = (stored.classes, stored.framing.fit) == (region.learner.classes, region.framing.fit)
+        if not (only_adds and same_task and len(new) <= LONGEST_JOURNAL):
+            return False
+        self._pace.spend(write_journal(self.path, stored, new), whole_save=False)
+        self._stored, self._saved_summary = replace(stored, examples=examples, taught_is_stale=True), None
+        return True
 
     def _summary(self) -> object:
         """Changes when something worth a save has."""

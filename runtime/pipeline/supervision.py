@@ -7,10 +7,8 @@ from contextlib import closing
 
 from bpre.runtime.errors import BpreError, FrameError, UsageError
 from bpre.runtime.imaging.ffmpeg import reason
+from bpre.runtime.sources.backoff import Backoff
 from bpre.runtime.sources.base import Frame, Source
-
-FIRST_PAUSE = 0.5  # seconds before a camera is read again; it doubles
-LONGEST_PAUSE = 30.0
 
 
 class SourceEndedError(FrameError):
@@ -23,12 +21,13 @@ class SourceEndedError(FrameError):
 
 def supervised(source: Source, stop: threading.Event) -> Generator[Frame, None, None]:
     """The source's frames. A camera that raises is read again; files would come twice, so they end there."""
-    number, pause = 0, FIRST_PAUSE
+    number, backoff = 0, Backoff()
     while not stop.is_set():
         try:
             with closing(source.frames(stop)) as frames:
                 for frame in frames:
-                    number, pause = frame.number + 1, FIRST_PAUSE
+                    number = frame.number + 1
+                    backoff.reset()
                     yield frame
             return
         except Exception as error:
@@ -37,7 +36,6 @@ def supervised(source: Source, stop: threading.Event) -> Generator[Frame, None, 
                 yield Frame(source.name, number, time.time(), SourceEndedError(cause, error))
                 return
         source.reason_to_give_up = cause
-        if pause == FIRST_PAUSE and not stop.is_set():
+        if not backoff.has_waited and not stop.is_set():
             yield Frame(source.name, number, time.time(), FrameError(cause))
-        stop.wait(pause)
-        pause = min(2 * pause, LONGEST_PAUSE)
+        backoff.wait(stop)

@@ -21,6 +21,7 @@ from bpre.runtime.sources.base import Frame, Reading, Source
 from bpre.runtime.sources.files import natural, shown, walk
 from bpre.runtime.sources.ledger import Arrival, FileStatus, Ledger
 from bpre.runtime.sources.local import video_or_error
+from bpre.runtime.storage import hash_file
 
 log = logging.getLogger(__name__)
 
@@ -86,35 +87,31 @@ class WatchedFolder(Source):
         if kind == "video" and not settled:
             return self.reading.timeout
         try:
-            # An image is copied, as it may be overwritten or moved before its turn comes.
-            data = Path(path).read_bytes() if kind == "image" and status.size < LARGEST_COPY else None
+            image, digest = _contents(path, kind, status.size)
             if not settled:
-                read_image(path if data is None else data, 1)
-            digest = _digest(path, status.size) if data is None else hashlib.sha256(data).digest()
-            arrival = self._recognise(path, status, digest, files)
+                read_image(image, 1)
+            known = self._recognise(path, status, digest, files)
         except (OSError, FrameError) as error:
             if not settled:
                 return self.reading.timeout
-            data, digest = None, f"{path}: {error}".encode(errors="replace")  # reading it gives the error line
-            arrival = None
-        if _status(path) != status:
-            return 0
-        grown = arrival is not None and arrival.digest != digest
-        arrival = self._ledger.place(arrival, path, status, digest)
+            # It is passed on all the same, as reading it gives the error line.
+            image, digest, known = path, f"{path}: {error}".encode(errors="replace"), None
+        if _status(path) == status and (arrival := self._enter(known, path, status, digest, kind)):
+            yield from self._video(arrival, stop) if kind == "video" else self._image(arrival, image, stop)
+        return 0
+
+    def _enter(self, known: Arrival | None, path: str, status: FileStatus, digest: bytes, kind: str) -> Arrival | None:
+        """Put a file in the ledger. Returns its arrival, now queued, if it has frames that are still to be answered."""
+        grown = known is not None and known.digest != digest
+        arrival = self._ledger.place(known, path, status, digest)
         if grown and (kind == "video" or not arrival.next_frame):
             arrival.finished = arrival.queued = False
         if _order((path, status)) <= self._answered_until:
             self._ledger.note_delivery(arrival, 1, finished=True)
-        if not (arrival.finished or arrival.queued):
-            arrival.queued = True
-            if kind == "video":
-                yield from self._video(arrival, stop)
-            else:
-                note = partial(self._delivered, arrival, 0, True)
-                image = path if data is None else data
-                yield Frame(shown(path), next(self._numbers), status.modified / 1e9, image, on_delivered=note)
-                stop.wait(1 / self.reading.fps if self.reading.fps else 0)
-        return 0
+        if arrival.finished or arrival.queued:
+            return None
+        arrival.queued = True
+        return arrival
 
     def _recognise(
         self, path: str, status: FileStatus, digest: bytes, files: Mapping[str, FileStatus]
@@ -125,8 +122,14 @@ class WatchedFolder(Source):
         before = self._ledger.at(path)
         if not before or self._ledger.is_gone(before) or before.status.size > status.size:
             return None
-        its_start = digest if before.status.size == status.size else _digest(path, before.status.size)
+        size = before.status.size
+        its_start = digest if size == status.size else bytes.fromhex(hash_file(Path(path), size))
         return before if its_start == before.digest else None
+
+    def _image(self, arrival: Arrival, image: bytes | str, stop: threading.Event) -> Iterator[Frame]:
+        note = partial(self._delivered, arrival, 0, True)
+        yield Frame(shown(arrival.path), next(self._numbers), arrival.status.modified / 1e9, image, on_delivered=note)
+        stop.wait(1 / self.reading.fps if self.reading.fps else 0)
 
     def _video(self, arrival: Arrival, stop: threading.Event) -> Iterator[Frame]:
         """One that a restart cut short goes on where it was."""
@@ -158,6 +161,14 @@ class WatchedFolder(Source):
         return files
 
 
+def _contents(path: str, kind: str, size: int) -> tuple[bytes | str, bytes]:
+    """What to read its frames from, and its digest. An image is copied, as it may change or go before its turn."""
+    if kind == "image" and size < LARGEST_COPY:
+        data = Path(path).read_bytes()
+        return data, hashlib.sha256(data).digest()
+    return path, bytes.fromhex(hash_file(Path(path), size))
+
+
 def _order(file: tuple[str, FileStatus]) -> tuple[int, str]:
     """Where it comes in the order of arrival."""
     return file[1].changed, natural(file[0])
@@ -169,12 +180,3 @@ def _status(path: str) -> FileStatus | None:
     except OSError:  # moved away since it was listed
         return None
     return FileStatus(status.st_ctime_ns, status.st_mtime_ns, status.st_size) if stat.S_ISREG(status.st_mode) else None
-
-
-def _digest(path: str, size: int) -> bytes:
-    """Of the file's first `size` bytes."""
-    digest = hashlib.sha256()
-    with Path(path).open("rb") as file:
-        while block := file.read(min(1 << 20, size - file.tell())):
-            digest.update(block)
-    return digest.digest()

@@ -149,7 +149,10 @@ def test_by_default_a_region_writes_under_100_mb_in_any_day_and_saves_early(cloc
     pace, began, saves = saving.Pace(None), clock.now, []
     for step in range(3 * DAY // 30):
         clock.now += 30
-        if pace.is_due() and not 1000 < step < 1000 + 120 * quiet_hours:
+        if not pace.is_due():
+            continue
+        pace.begin_period()
+        if not 1000 < step < 1000 + 120 * quiet_hours:
             pace.spend(size, whole_save=True)
             saves.append(clock.now - began)
     assert saves[0] == 60 and len(saves) > 2

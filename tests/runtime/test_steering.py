@@ -150,7 +150,7 @@ def test_a_command_that_fails_changes_nothing(classifier, scenes, tiny_bundle, t
 
 
 def test_one_failing_source_gives_one_error_and_ends_no_other(classifier, scenes, monkeypatch):
-    monkeypatch.setattr("bpre.runtime.pipeline.supervision.FIRST_PAUSE", 0.01)
+    monkeypatch.setattr("bpre.runtime.sources.backoff.FIRST_PAUSE", 0.01)
     good, bad = Showing("good", scenes[0]), Showing("bad", RuntimeError("rtsp://admin:hunter2@camera"))
     with Background(Stream(classifier, [good, bad])) as running:
         for _ in range(20):

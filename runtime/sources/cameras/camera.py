@@ -13,6 +13,7 @@ from typing import Any
 from bpre.runtime.errors import FrameError
 from bpre.runtime.imaging.ffmpeg import pyav, reason
 from bpre.runtime.imaging.pictures import ImageLike, MotionJpeg, read_image
+from bpre.runtime.sources.backoff import Backoff
 from bpre.runtime.sources.base import PATIENCE, Frame, RateCap, Reading, Source, tagged_path
 from bpre.runtime.sources.cameras.address import Address, Secret, Webcam
 from bpre.runtime.sources.cameras.connection import CameraConnection
@@ -23,9 +24,7 @@ from bpre.runtime.sources.video import decode, recording
 
 log = logging.getLogger(__name__)
 
-FIRST_PAUSE = 0.5  # seconds between tries, doubling
-LONGEST_PAUSE = 30.0
-LONGEST_WEBCAM_PAUSE = 2.0  # looking for one troubles no network
+LONGEST_WEBCAM_PAUSE = 2.0  # seconds between tries; looking for one troubles no network
 CHECK_EVERY = 1.0  # seconds between trial decodes of a stream of JPEGs
 LONGEST_KEY_FRAME_WAIT = 8  # timeouts
 MOST_LAG = 0.5  # seconds that the decoder may be behind before it skips to a key frame
@@ -64,7 +63,8 @@ class Camera(Source):
         return tagged_path(path, former) if former != self.name else None
 
     def frames(self, stop: threading.Event) -> Generator[Frame, None, None]:
-        began, pause, period = time.monotonic(), FIRST_PAUSE, 1 / (self.reading.fps or 1)
+        began, period = time.monotonic(), 1 / (self.reading.fps or 1)
+        backoff = Backoff(LONGEST_WEBCAM_PAUSE) if isinstance(self.address, Webcam) else Backoff()
         while not stop.is_set():
             opened, is_new = time.monotonic(), self._last_frame is None  # what was a stream once stays one
             once = self._image_once and is_new, self._video_once and is_new
@@ -75,7 +75,7 @@ class Camera(Source):
                     is_done = yield from self._read(connection, order, stop)
                 if is_done:
                     return
-                stop.wait(opened + FIRST_PAUSE - time.monotonic())
+                stop.wait(opened + backoff.first - time.monotonic())
                 continue
             except (FrameError, OSError, pyav().FFmpegError) as error:
                 trouble, refused = reason(error), isinstance(error, RefusedError)
@@ -89,9 +89,8 @@ class Camera(Source):
                 is_late = time.monotonic() - began > PATIENCE * self.reading.timeout
                 self.reason_to_give_up = trouble if refused or is_late else None
             elif self._last_frame > opened:
-                pause = FIRST_PAUSE
-            stop.wait(pause)
-            pause = min(2 * pause, LONGEST_WEBCAM_PAUSE if isinstance(self.address, Webcam) else LONGEST_PAUSE)
+                backoff.reset()
+            backoff.wait(stop)
 
     def _read(self, connection: CameraConnection, order: Order, stop: threading.Event) -> Generator[Frame, None, bool]:
         """One connection's frames, until a file ends. Returns whether that was the end of this source."""

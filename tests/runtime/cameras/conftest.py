@@ -8,8 +8,8 @@ from media import photo
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
     pytest.importorskip("av")
-    monkeypatch.setattr("bpre.runtime.sources.cameras.camera.FIRST_PAUSE", 0.05)
-    monkeypatch.setattr("bpre.runtime.sources.cameras.camera.LONGEST_PAUSE", 0.2)
+    monkeypatch.setattr("bpre.runtime.sources.backoff.FIRST_PAUSE", 0.05)
+    monkeypatch.setattr("bpre.runtime.sources.backoff.LONGEST_PAUSE", 0.2)
 
 
 @pytest.fixture(scope="session")
