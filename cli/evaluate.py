@@ -11,7 +11,6 @@ from bpre.cli import options
 from bpre.runtime.backends.libraries import onnxruntime
 from bpre.runtime.errors import UsageError, require
 from bpre.runtime.learning.method import DEFAULT_METHOD, METHODS
-from bpre.runtime.model.bundle import DEFAULT_MODEL
 
 log = logging.getLogger(__name__)
 
@@ -20,12 +19,13 @@ ORDER_HELP = (
     "small or repeats. Several with commas, or all."
 )
 METHOD_HELP = f"{DEFAULT_METHOD} (the default), {', '.join(METHODS[1:])}. Several with commas, or all."
+FIT_HELP = "How an image is made square. The default is stretch, and with a preset crop."
 RECIPE_HELP = "For the method bpre: the preset's settings, the released ones, or those in the paper's text."
 
 
 def evaluate(
     data: Annotated[Path, Argument(metavar="DATA", help="A folder of class folders, a CoOp split file or an .npz.")],
-    model: options.ModelName = DEFAULT_MODEL,
+    model: Annotated[str | None, Option(metavar="DIR", help=f"{options.MODEL_HELP} A preset's is vit-b16.")] = None,
     method: Annotated[list[str] | None, Option(metavar="M", help=METHOD_HELP)] = None,
     order: Annotated[list[str] | None, Option(metavar="O", help=ORDER_HELP)] = None,
     seed: Annotated[int, Option(min=0, metavar="N", help="The first stream's seed, and that of the crops.")] = 0,
@@ -44,7 +44,8 @@ def evaluate(
     images: Annotated[Path | None, Option(metavar="DIR", help="Where a split file's or .npz's paths start.")] = None,
     views: Annotated[int | None, Option(min=1, metavar="N", help="The plain view and N-1 random crops.")] = None,
     region: Annotated[str | None, Option(metavar="X,Y,W,H", help="Look at this part of each image alone.")] = None,
-    fit: Annotated[str | None, Option(metavar="crop|pad|stretch", help="How an image is made square.")] = None,
+    fit: Annotated[str | None, Option(metavar="stretch|pad|crop", help=FIT_HELP)] = None,
+    detect_blank: options.DetectBlank = True,
     device: options.DeviceName = "auto",
     precision: options.Precision = None,
     as_json: options.Json = False,
@@ -57,12 +58,14 @@ def evaluate(
     from bpre.cli.console import print_json
     from bpre.cli.evaluation import datasets, encoding, layouts, summary
     from bpre.cli.evaluation.orders import ORDERS
-    from bpre.cli.evaluation.presets import find_preset
+    from bpre.cli.evaluation.presets import PAPER_FIT, PAPER_MODEL, find_preset
     from bpre.cli.evaluation.replay import replay_all
     from bpre.cli.evaluation.trials import BASELINE, choose, parse_sweeps, plan_trials
     from bpre.runtime.backends.choose import choose_backend
     from bpre.runtime.classifier import Classifier
     from bpre.runtime.imaging.framing import Framing
+    from bpre.runtime.learning.learner import Policy
+    from bpre.runtime.model_choice import default_model
     from bpre.runtime.storage import write_atomically
 
     known = find_preset(preset) if preset else None
@@ -88,17 +91,31 @@ def evaluate(
         if known:
             known.check(len(listing.names))
             templates, views = templates or known.prompt_templates(), views or known.views
+            model, fit, detect_blank = model or PAPER_MODEL, fit or PAPER_FIT, False
             if not descriptions:
                 log.info("The paper's runs add CuPL's sentences to the templates. Give their file with --descriptions.")
         twins = bool(known and known.imagenet)
         named, labels = encoding.choose_classes(
             listing, classes, templates, options.only(descriptions, "--descriptions"), twins
         )
+        for name in methods:
+            Policy(name).check_wordless(named.wordless)
+        if len(named.wordless) == len(named.names) and not shots:
+            raise UsageError("No class has prompts, so every answer would be unknown. Teach them with --shots.")
         framing, views = Framing(options.parse_region(region) if region else None, fit), views or 1
         classifier = Classifier(
-            model, named, method=BASELINE, device=device, precision=precision, views=views, seed=seed, framing=framing
+            model or default_model(),
+            named,
+            method=DEFAULT_METHOD if named.wordless else BASELINE,  # it only encodes, so the lightest that will do
+            device=device,
+            precision=precision,
+            views=views,
+            seed=seed,
+            framing=framing,
         )
-        dataset, chosen = encoding.encode(listing.files, labels, classifier), classifier.model.backend
+        # With --shots a blank image may be taught, and an example outranks the rule.
+        dataset = encoding.encode(listing.files, labels, classifier, without_blanks=detect_blank and not shots)
+        chosen = classifier.model.backend
     for name in {trial.method for trial in trials if shots and not trial.teachable} - {BASELINE}:
         log.warning("%s cannot be taught. It is scored on the same frames, without the examples.", name)
     for frame, why in dataset.unreadable.items():

@@ -3,12 +3,25 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from bpre.runtime.errors import UsageError
 from bpre.runtime.learning.method import METHODS
+from bpre.runtime.model.bundle import DEFAULT_MODEL
 
-ModelName = Annotated[str, Option("--model", metavar="DIR", help="A bundle's folder, or an exported backbone's name.")]
+MODEL_HELP = f"A bundle's folder, or an exported backbone's name. The default is {DEFAULT_MODEL}, or what is exported."
+
+
+def _given_or_chosen(context: Context, model: str) -> str:
+    from bpre.runtime.model_choice import default_model
+
+    source = context.get_parameter_source("model")
+    return default_model() if source and source.name == "DEFAULT" else model
+
+
+ModelName = Annotated[
+    str, Option("--model", metavar="DIR", help=MODEL_HELP, show_default=False, callback=_given_or_chosen)
+]
 ClassNames = Annotated[
     list[str] | None,
     Option("--classes", metavar="FILE|a,b,c", help="Class names: with commas, or in a file. May be repeated."),
@@ -28,6 +41,10 @@ Templates = Annotated[
 Descriptions = Annotated[
     list[Path] | None,
     Option("--descriptions", metavar="FILE", help="More sentences for each class, such as CuPL's JSON."),
+]
+DetectBlank = Annotated[
+    bool,
+    Option("--detect-blank/--no-detect-blank", help="Take a black, white or blocked view for none of the classes."),
 ]
 ViewCount = Annotated[int, Option("--views", metavar="N", help="The plain view and N-1 random crops, as in the paper.")]
 Seed = Annotated[int, Option("--seed", help="Seeds whatever is random.")]

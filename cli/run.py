@@ -10,7 +10,6 @@ from typer import Argument, Exit, Option
 from bpre.cli import options
 from bpre.runtime.errors import BpreError, UsageError
 from bpre.runtime.learning.method import DEFAULT_METHOD, Method
-from bpre.runtime.model.bundle import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from bpre.runtime.imaging.framing import Framing
@@ -28,7 +27,9 @@ def run(
         ),
     ],
     classes: options.ClassNames,
-    model: options.ModelName = DEFAULT_MODEL,
+    model: Annotated[
+        str | None, Option(metavar="DIR", help=f"{options.MODEL_HELP} A --state that exists chooses its own.")
+    ] = None,
     method: options.MethodName = DEFAULT_METHOD,
     device: options.DeviceName = "auto",
     precision: options.Precision = None,
@@ -44,6 +45,7 @@ def run(
         list[str] | None, Option(metavar="a,b", help='Classes that mean "none of these", and give unknown.')
     ] = None,
     min_score: Annotated[float, Option(metavar="P", help="Answer unknown below this score.")] = 0.0,
+    detect_blank: options.DetectBlank = True,
     freeze: Annotated[bool, Option("--freeze", help="Answer without learning.")] = False,
     state: Annotated[Path | None, Option(metavar="FILE", help="Resume from this checkpoint, and save to it.")] = None,
     save_every: Annotated[
@@ -53,7 +55,12 @@ def run(
         list[str] | None,
         Option("--region", metavar="[NAME=]X,Y,W,H", help="Look at this part alone, in fractions or pixels."),
     ] = None,
-    fit: Annotated[str | None, Option(metavar="crop|pad|stretch", help="How the frame is made square.")] = None,
+    fit: Annotated[
+        str | None,
+        Option(
+            metavar="stretch|pad|crop", help="How the frame is made square. The default is stretch, or the state's."
+        ),
+    ] = None,
     fps: Annotated[float | None, Option(metavar="N", help="At most N frames a second from each source.")] = None,
     events: Annotated[
         int | None, Option(metavar="N", help="Print only when the label changes and then holds for N frames.")
@@ -82,7 +89,8 @@ def run(
     from bpre.cli.running.signals import Interruption
     from bpre.runtime.classes import ClassLists, read_classes, split_names
     from bpre.runtime.classifier import Classifier
-    from bpre.runtime.routine import Routine
+    from bpre.runtime.model_choice import default_model
+    from bpre.runtime.routine import Routine, own_state_path
     from bpre.runtime.sources.base import Reading
     from bpre.runtime.sources.choose import choose_sources
     from bpre.runtime.stream import Stream
@@ -98,8 +106,9 @@ def run(
         _check_examples(folder, [source.name for source in sources], known.names, method)
     annotator = Annotator(annotate, sources) if annotate else None
 
+    states = [state, *(own_state_path(state.expanduser(), source) for source in sources)] if state else []
     classifier = Classifier(
-        model,
+        default_model(*states) if model is None else model,
         known,
         method=method,
         device=device,
@@ -107,6 +116,7 @@ def run(
         settings=options.parse_settings(settings),
         background=ignored,
         min_score=min_score,
+        detect_blank=detect_blank,
         views=views,
         seed=seed,
         freeze=freeze,

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from bpre.runtime.keeper import Keeper
     from bpre.runtime.learning.examples import Example
     from bpre.runtime.learning.learner import Result
+    from bpre.runtime.model_choice import default_model
     from bpre.runtime.pipeline.reports import Report
     from bpre.runtime.routine import Routine
     from bpre.runtime.sources.base import Reading
@@ -29,6 +30,7 @@ __all__ = [
     "Routine",
     "Stream",
     "UsageError",
+    "default_model",
 ]
 
 _HOMES = {
@@ -41,6 +43,7 @@ _HOMES = {
     "Report": "pipeline.reports",
     "Routine": "routine",
     "Stream": "stream",
+    "default_model": "model_choice",
 }
 
 

@@ -28,9 +28,10 @@ PathLike = str | os.PathLike[str]
 class Classifier:
     """Classifies one stream of images. Any thread may use it at any time, even while a `Stream` feeds it.
 
-    `model` is a bundle's folder or a backbone's name. `classes` is a list of names, a class file, or a mapping from
-    each name to its descriptions or its ready prototype. A frame that goes to a `background` class, or scores under
-    `min_score`, is unknown and teaches nothing. With `freeze`, no frame does.
+    `model` is a bundle's folder or a backbone's name, such as `default_model()` gives. `classes` is a list of names, a
+    class file, or a mapping from each name to its descriptions, its own prompts or its ready prototype. A frame that
+    is blank, goes to a `background` class, or scores under `min_score`, is unknown and teaches nothing. With `freeze`,
+    no frame does.
     """
 
     def __init__(
@@ -45,12 +46,13 @@ class Classifier:
         templates: Sequence[str] | None = None,
         background: Sequence[str] | str = (),
         min_score: float = 0.0,
+        detect_blank: bool = True,
         views: int = 1,
         seed: int = 0,
         freeze: bool = False,
         framing: Framing = WHOLE,
     ) -> None:
-        policy = Policy(method, dict(settings or {}), _names(background), min_score)
+        policy = Policy(method, dict(settings or {}), _names(background), min_score, detect_blank)
         check_views(views)
         self._templates = templates
         named = self._read(classes, policy)
@@ -160,6 +162,7 @@ class Classifier:
     def _read(self, classes: ClassSpec, policy: Policy) -> Classes:
         named = read_classes(classes, self._templates, background=policy.background)
         policy.background_rows(named.names)  # a mistake is reported before any prompt is encoded
+        policy.check_wordless(named.wordless)
         return named
 
     def _new_region(self, classes: Classes, policy: Policy, framing: Framing) -> Region:

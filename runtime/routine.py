@@ -48,16 +48,22 @@ class Routine:
         return self.events is None or report.is_event or report.error is not None
 
 
-def state_path(state: Path, source: Source, region: str, alone: bool) -> Path:
-    """A camera keeps the checkpoint that it has, whichever others come and go. One that starts alone takes `state`."""
+def own_state_path(state: Path, source: Source) -> Path:
+    """The checkpoint that bears a camera's name. One that bears the name that bpre 0.1 gave it is renamed."""
     own = source.own_path(state)
-    if region != MAIN:
-        return own.with_name(f"{own.name.removesuffix(state.suffix)}.{region}{state.suffix}")
     if (former := source.former_path(state)) and former.exists() and not own.exists():
         try:
             former.rename(own)
         except OSError as error:  # its text would show the secret in the former name
             raise BpreError(f"Cannot rename {source.name}'s checkpoint to {own}: {error.strerror}.") from None
+    return own
+
+
+def state_path(state: Path, source: Source, region: str, alone: bool) -> Path:
+    """A camera keeps the checkpoint that it has, whichever others come and go. One that starts alone takes `state`."""
+    own = own_state_path(state, source)
+    if region != MAIN:
+        return own.with_name(f"{own.name.removesuffix(state.suffix)}.{region}{state.suffix}")
     if not state.exists():
         return state if alone and not own.exists() else own
     owner = camera_of(state)

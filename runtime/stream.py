@@ -63,7 +63,7 @@ class Stream:
 
     def counts(self, source: Source) -> Counts:
         camera = self._pipeline.cameras.get(source.name)
-        return camera.counts() if camera else Counts(0, 0, 0, 0, 0)
+        return camera.counts() if camera else Counts()
 
     def add_camera(
         self, source: PathLike | Source, regions: Classifier | Mapping[str, Classifier] | None = None

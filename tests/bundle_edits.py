@@ -3,7 +3,8 @@
 import dataclasses
 import shutil
 
-from bpre.runtime.model.bundle import MANIFEST, Bundle, hash_file
+from bpre.runtime.model.bundle import MANIFEST, Bundle
+from bpre.runtime.storage import hash_file
 
 
 def edit_weights(source, folder, file, change):
@@ -18,6 +19,10 @@ def edit_graphs(source, folder, change):
     """Pass each of the manifest's variants through `change`."""
     bundle = Bundle.open(shutil.copytree(source, folder))
     return _rewrite(bundle, graphs=tuple(map(change, bundle.graphs)))
+
+
+def edit_manifest(source, folder, **fields):
+    return _rewrite(Bundle.open(shutil.copytree(source, folder)), **fields)
 
 
 def _rewrite(bundle, **fields):

@@ -22,7 +22,7 @@ LAYERS = [  # of the runtime: each part imports only from the lines above its ow
     {"model", "learning"},
     {"sources"},
     {"pipeline"},
-    {"classifier", "routine"},
+    {"classifier", "model_choice", "routine"},
     {"keeper", "stream"},
 ]
 

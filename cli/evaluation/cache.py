@@ -32,10 +32,13 @@ class EmbeddingCache:
         rows = [self._execute("SELECT data FROM embeddings WHERE key = ?", self.keys[frame])[0] for frame in frames]
         return np.frombuffer(b"".join(rows), np.float32).reshape(-1, *self._shape)
 
-    def add(self, key: bytes, embeddings: memoryview) -> None:
-        self._execute("INSERT OR IGNORE INTO embeddings VALUES (?, ?)", key, embeddings.tobytes())
+    def add(self, key: bytes, embeddings: memoryview, blank: bool) -> None:
+        self._execute("INSERT OR IGNORE INTO embeddings VALUES (?, ?, ?)", key, blank, embeddings.tobytes())
 
-    def _execute(self, statement: str, *values: bytes) -> Any:
+    def is_blank(self, key: bytes) -> bool:
+        return bool(self._execute("SELECT 1 FROM embeddings WHERE key = ? AND blank", key))
+
+    def _execute(self, statement: str, *values: bytes | bool) -> Any:
         try:
             return self._database.execute(statement, values).fetchone()
         except sqlite3.Error as error:
@@ -47,6 +50,6 @@ def _connect(path: Path | str) -> sqlite3.Connection:
     database.executescript("""
         PRAGMA journal_mode = WAL;
         PRAGMA synchronous = NORMAL;
-        CREATE TABLE IF NOT EXISTS embeddings (key BLOB PRIMARY KEY, data BLOB NOT NULL);
+        CREATE TABLE IF NOT EXISTS embeddings (key BLOB PRIMARY KEY, blank INTEGER NOT NULL, data BLOB NOT NULL);
     """)
     return database

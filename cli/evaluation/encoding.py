@@ -19,7 +19,8 @@ from bpre.runtime.storage import cache_path, hash_file
 
 log = logging.getLogger(__name__)
 
-PREPARATION = 2  # raise it when a change to decoding, resizing or cropping makes cached embeddings stale
+PREPARATION = 3  # raise it when a change to decoding, framing or the test for blank views makes the cache stale
+BLANK = "it is blank, so a run would answer unknown (--no-detect-blank scores it)"
 
 
 def choose_classes(
@@ -49,12 +50,14 @@ def choose_classes(
     return Classes(tuple(numbered), tuple(classes.prompts[place] for place in places)), np.array(listing.labels)
 
 
-def encode(files: list[Path], labels: np.ndarray, classifier: Classifier) -> Dataset:
+def encode(files: list[Path], labels: np.ndarray, classifier: Classifier, without_blanks: bool = False) -> Dataset:
     bundle, views = classifier.model.bundle, classifier.model.views
     encoder = bundle.digest(classifier.model.encoder.variant.file), classifier.model.backend.identity()
     preparation = PREPARATION, PIL.__version__, classifier.framing, views, classifier.model.seed if views > 1 else None
     cache = EmbeddingCache(cache_path("embeddings", encoder, preparation), (views, bundle.width))
     unreadable = _fill(cache, files, classifier)
+    if without_blanks:
+        unreadable |= {frame: BLANK for frame, key in enumerate(cache.keys) if cache.is_blank(key)}
     if len(unreadable) == len(files):
         raise BpreError(f"None of the {len(files):,} images can be read. {files[0]}: {unreadable[0]}.")
     return Dataset(
@@ -68,7 +71,7 @@ def encode(files: list[Path], labels: np.ndarray, classifier: Classifier) -> Dat
         framing=classifier.framing,
         backbone=bundle.backbone,
         logit_scale=bundle.logit_scale,
-        unreadable=unreadable,
+        unreadable=dict(sorted(unreadable.items())),
     )
 
 
@@ -95,6 +98,6 @@ def _fill(cache: EmbeddingCache, files: list[Path], classifier: Classifier) -> d
             if isinstance(prepared, FrameError):
                 unreadable[frame] = str(prepared)
             else:
-                cache.add(cache.keys[frame], classifier.embed(prepared))
+                cache.add(cache.keys[frame], classifier.embed(prepared), prepared.blank is not None)
             progress.advance(task)
-    return dict(sorted(unreadable.items()))
+    return unreadable

@@ -100,7 +100,8 @@ def _runs(frames: np.ndarray, random: np.random.Generator) -> list[np.ndarray]:
 
 def _similar(text: np.ndarray, present: np.ndarray, count: int) -> np.ndarray:
     """The first class present and those whose names are nearest to it, classes that have frames first."""
-    likeness = unit(text) @ unit(text[present[0]])  # (classes,) from -1 to 1
+    with np.errstate(invalid="ignore"):  # a class with no words is like no other
+        likeness = np.nan_to_num(unit(text) @ unit(text[present[0]]))  # (classes,) from -1 to 1
     likeness[present] += 2
     likeness[present[0]] = np.inf
     return np.sort(np.argsort(-likeness, kind="stable")[:count])

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from bpre.runtime.classes import ENSEMBLE
 from bpre.runtime.errors import UsageError, require
 
+PAPER_MODEL = "vit-b16"  # its other one, rn50, is had by naming it
+PAPER_FIT = "crop"
 RECIPES = ("preset", "released", "paper")
 PAPER_SETTINGS = {"alpha": 4.0, "beta": 4.0, "tau_queue": 0.01, "tau_confidence": 1.0, "threshold": 0.1}
 EIGHTY = ()  # stands for OpenAI's 80 ImageNet templates, which open_clip ships

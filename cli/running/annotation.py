@@ -108,7 +108,7 @@ class Annotator:
             draw.text((left + width, y), f"{score:.0%}", INK, small, anchor="ra")
             draw.rectangle((left, y + 19, left + width * score, y + 22), FAINT if row or result.unknown else ACCENT)
         write(f"zero-shot: {result.zero_shot_label}", 474, small, FAINT)
-        write(f"frame {report.frame}" + ", still" * report.still, 494, small, FAINT)
+        write(f"frame {report.frame}" + ", still" * report.still + ", blank" * result.blank, 494, small, FAINT)
         write(clock(report.time), 514, small, FAINT)
 
 

@@ -39,7 +39,8 @@ def as_line(report: Report, events: bool) -> dict[str, object]:
         "zero_shot_label": result.zero_shot_label,
         "reward": round(result.reward, 6),
     }
-    return line | ({"still": True} if report.still else {}) | ({"previous": report.previous} if events else {})
+    line |= {mark: True for mark, is_set in (("still", report.still), ("blank", result.blank)) if is_set}
+    return line | ({"previous": report.previous} if events else {})
 
 
 def clock(seconds: float) -> str:
@@ -121,6 +122,8 @@ class Display:
         parts = [f"{counts.answered:,} answered", f"{rate:.1f} a second", f"{counts.bad:,} bad"]
         if self._stream.routine.skip_still:
             parts.append(f"{counts.still:,} still")
+        if counts.blank:
+            parts.append(f"{counts.blank:,} blank")
         if not source.finite:
             parts += [f"{counts.dropped:,} dropped", f"{counts.reconnects:,} reconnects"]
         return ", ".join(parts) + f" ({source.name})"

@@ -8,6 +8,7 @@ import re
 from typing import Any
 
 from bpre.runtime.classes.entries import CODE, WORDNET_ID, Entries, check_entry_count
+from bpre.runtime.classes.wording import is_wording
 
 MAX_JSON_BRACKETS = 1_000_000
 # The keys under which tools keep their classes, and those of a class's name. The first that is there wins.
@@ -20,7 +21,10 @@ DESCRIPTION_KEYS = ("description", "descriptions", "prompt", "prompts")
 YOLO_KEYS = {"train", "val"}
 ID = re.compile(r"-?[0-9]{1,18}")
 DECIMAL = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?")
-FORMS = 'it must be ["name", ...] or {"name": ["description", ...], ...}, or list its classes under "names"'
+FORMS = (
+    'it must be ["name", ...], {"name": ["description", ...], ...} or {"name": {"prompts": ["words", ...]}, ...}, '
+    'or list its classes under "names"'
+)
 
 Pairs = tuple[tuple[Any, Any], ...]
 
@@ -59,13 +63,24 @@ def _is_id(value: Any) -> bool:
     return type(value) in (int, str) and bool(ID.fullmatch(str(value)))
 
 
+def _as_mapping(pairs: Pairs) -> dict[str, Any]:
+    """As Python would give a class's wording. A mapping within it stays pairs, and is refused later."""
+    return {str(key): value for key, value in pairs}
+
+
+def _is_wording(value: Any) -> bool:
+    return isinstance(value, tuple) and is_wording(_as_mapping(value))
+
+
 def _class_list(pairs: Pairs) -> Any:
     """The part of a tool's settings that lists the classes, or None if the keys are the classes themselves."""
     fields = _by_plain_key(pairs)
+    if all(map(_is_wording, fields.values())):
+        return None
     is_yolo = fields.keys() >= YOLO_KEYS or "nc" in fields
     for key in LIST_KEYS + NAME_KEYS * (len(pairs) == 1):
         value = fields.get(key)
-        if not isinstance(value, list | tuple) or (value and isinstance(value[0], int | float)):
+        if not isinstance(value, list | tuple) or _is_wording(value) or (value and isinstance(value[0], int | float)):
             continue
         if len(pairs) > 1 and not is_yolo and all(map(_is_text_list, fields.values())):
             raise ValueError(
@@ -82,6 +97,8 @@ def _class_list(pairs: Pairs) -> Any:
 
 def _from_ids(pairs: Pairs) -> Entries | None:
     """From numbers to names, or from names to numbers, in the order of the numbers."""
+    if any(_is_wording(value) for _, value in pairs):
+        return None  # the numbers are the labels
     if all(_is_id(key) for key, _ in pairs):
         values = [value for _, value in sorted(pairs, key=lambda pair: int(pair[0]))]
         if all(_is_text_list(value) and len(value) == 2 and re.fullmatch(WORDNET_ID, value[0]) for value in values):
@@ -98,9 +115,11 @@ def _from_ids(pairs: Pairs) -> Entries | None:
 
 
 def _from_item(item: Any) -> tuple[str, Any]:
-    """A name, or a record that has one."""
+    """A name, a name with its wording, or a record that has a name."""
     if isinstance(item, str):
         return item, None
+    if isinstance(item, tuple) and len(item) == 1 and isinstance(name := item[0][0], str) and _is_wording(item[0][1]):
+        return name, _described(name, item[0][1])
     fields = _by_plain_key(item) if isinstance(item, tuple) else {}
     names = [fields[key] for key in NAME_KEYS if isinstance(fields.get(key), str)]
     if not names:
@@ -114,6 +133,10 @@ def _described(name: str, value: Any) -> Any:
         check_entry_count(len(value))
         is_prototype = len(value) > 1 and all(isinstance(item, str) and DECIMAL.fullmatch(item) for item in value)
         return [float(item) for item in value] if is_prototype else value  # YAML's numbers come as text
+    if isinstance(value, tuple) and any(_is_wording((pair,)) for pair in value):
+        if len(wording := _as_mapping(value)) < len(value):
+            raise ValueError(f"{name[:60]!r} has a key twice; join them, as in {{prompts: [some words, other words]}}")
+        return wording
     if isinstance(value, str) and value.startswith("#") and CODE.fullmatch(value):
         return None  # the colour that a tool draws it in
     if value is None or (isinstance(value, str) and not DECIMAL.fullmatch(value)):

@@ -15,7 +15,7 @@ WORDNET_ID = r"n\d{8}"
 CODE = re.compile(rf"[-+(\[]?\d[\d\s.,;%)\]]*|#[0-9a-fA-F]{{3,8}}|{WORDNET_ID}|/[mg]/\w+")
 AS_A_JSON_LIST = "or write the names as a JSON list"
 
-Entries = list[tuple[str, Any]]  # a name, and its descriptions or prototype, if any
+Entries = list[tuple[str, Any]]  # a name, and its descriptions, wording or prototype, if any
 
 
 def split_names(text: str) -> list[str]:

@@ -7,6 +7,7 @@ from bpre.runtime.classes.documents import from_document, parse_json
 from bpre.runtime.classes.entries import WORDNET_ID, Entries
 from bpre.runtime.classes.label_maps import LABEL_MAP, from_label_map
 from bpre.runtime.classes.text import from_text
+from bpre.runtime.classes.wording import AS_TYPED
 from bpre.runtime.classes.yaml_documents import parse_yaml
 from bpre.runtime.errors import BpreError, UsageError
 
@@ -67,13 +68,14 @@ def _parse(text: str, suffix: str) -> Entries:
         except ValueError:  # what Python prints of a list or a dict is YAML
             document = parse_yaml(text)
         return from_document(document)
-    if (suffix in YAML or YOLO_NAMES.search(text)) and not isinstance(document := parse_yaml(text), str):
+    is_yaml = suffix in YAML or YOLO_NAMES.search(text) or AS_TYPED.search(text)
+    if is_yaml and not isinstance(document := parse_yaml(text), str):
         return from_document(document)
     return from_text(text, is_table=suffix in TABLES)
 
 
 def _named(entries: Entries) -> Entries:
-    if entries and all(NO_NAME.fullmatch(name) for name, _ in entries):
+    if entries and all(NO_NAME.fullmatch(name) and not isinstance(value, dict) for name, value in entries):
         raise ValueError(
             f"it has only ids such as {entries[0][0]!r}, which mean nothing to CLIP; give the classes' names"
         )

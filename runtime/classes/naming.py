@@ -14,6 +14,7 @@ from typing import Any
 
 from bpre.runtime.classes.entries import MAX_CLASSES, MAX_PROMPT_CHARACTERS, MAX_PROMPTS, Entries, split_names
 from bpre.runtime.classes.files import SUFFIXES, read_class_file
+from bpre.runtime.classes.wording import AS_TYPED, Wording, read_wording
 from bpre.runtime.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -33,13 +34,19 @@ ENSEMBLE = (  # OpenAI's selection for CLIP
 @dataclass(frozen=True)
 class Classes:
     names: tuple[str, ...]
-    prompts: tuple[tuple[str, ...], ...]  # empty for a class that has a ready prototype
+    prompts: tuple[tuple[str, ...], ...]  # empty for a class that has a ready prototype, or no words
     prototypes: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+
+    @property
+    def wordless(self) -> tuple[str, ...]:
+        """The classes that only examples can tell."""
+        pairs = zip(self.names, self.prompts, strict=True)
+        return tuple(name for name, prompts in pairs if not prompts and name not in self.prototypes)
 
     def recipes(self) -> dict[str, str]:
         """For each class, a digest of what its prototype is made from."""
         return {
-            name: hashlib.sha256(ascii(prompts or self.prototypes[name]).lower().encode()).hexdigest()[:16]
+            name: hashlib.sha256(ascii(prompts or self.prototypes.get(name)).lower().encode()).hexdigest()[:16]
             for name, prompts in zip(self.names, self.prompts, strict=True)
         }
 
@@ -65,6 +72,7 @@ def read_classes(
 ) -> Classes:
     """Classes from a file, `"a,b,c"`, names, or a mapping from each name to its descriptions or its prototype.
 
+    A name that maps to `{"prompts": [...]}` is only a label: those words stand for it, and there may be none.
     `descriptions` adds sentences by name, and may cover more classes. `background` names join those not yet there.
     """
     if isinstance(spec, Classes):
@@ -78,18 +86,20 @@ def read_classes(
     forms = _checked_templates(templates)
     extra = _described(descriptions, names) if descriptions else {}
 
-    prototypes, sentences = {}, []
+    prototypes, wordings = {}, []
     for name, (_, value) in zip(names, entries, strict=True):
-        items = _listed(name, value)
-        if items and not isinstance(items[0], str):
+        if isinstance(value, Mapping):
+            wordings.append(read_wording(name, value))
+        elif (items := _listed(name, value)) and not isinstance(items[0], str):
             prototypes[name] = tuple(map(float, items))
-        sentences.append([] if name in prototypes else items + extra.get(name, []))
-    if (total := sum(len(forms) + len(items) for items in sentences)) > MAX_PROMPTS:
+            wordings.append(Wording([], []))
+        else:
+            wordings.append(Wording([name], items))
+        if name not in prototypes:
+            wordings[-1].descriptions.extend(extra.get(name, ()))
+    if (total := sum(len(forms) * len(each.prompts) + len(each.descriptions) for each in wordings)) > MAX_PROMPTS:
         raise UsageError(f"The classes make {total:,} prompts, and the limit is {MAX_PROMPTS:,}. Use fewer templates.")
-    prompts = tuple(
-        () if name in prototypes else _prompts(name, forms, items) for name, items in zip(names, sentences, strict=True)
-    )
-    return Classes(names, prompts, prototypes)
+    return Classes(names, tuple(_prompts(wording, forms) for wording in wordings), prototypes)
 
 
 def class_key(name: str) -> str:
@@ -121,6 +131,8 @@ def _entries(spec: ClassList | ClassLists) -> Entries:
     if isinstance(spec, str):
         like_a_path = not set(spec) & set(",;") and ("/" in spec or spec.lower().endswith(SUFFIXES))
         is_path = like_a_path or os.path.isfile(spec)  # noqa: PTH113 (Path.is_file raises if the text is long)
+        if not is_path and AS_TYPED.search(spec):
+            raise UsageError("Classes with prompts of their own go in a YAML or JSON file. Give that file's name.")
         spec = Path(spec) if is_path else split_names(spec)
     if isinstance(spec, os.PathLike):
         return read_class_file(Path(spec).expanduser())
@@ -185,12 +197,13 @@ def _listed(name: str, value: Any) -> list[Any]:
     raise UsageError(f"The class {name!r} must have a list of sentences, or of the numbers of a prototype.")
 
 
-def _prompts(name: str, templates: Sequence[str], sentences: list[str]) -> tuple[str, ...]:
+def _prompts(wording: Wording, templates: Sequence[str]) -> tuple[str, ...]:
+    subjects = [_tidy(words.replace("_", " ")) for words in wording.prompts]
     prompts = (
-        *(template.replace("{}", _tidy(name.replace("_", " "))) for template in templates),
-        *map(_tidy, sentences),
+        *(template.replace("{}", subject) for subject in subjects for template in templates),
+        *map(_tidy, wording.descriptions),
     )
-    if len(longest := max(prompts, key=len)) > MAX_PROMPT_CHARACTERS:
+    if len(longest := max(prompts, key=len, default="")) > MAX_PROMPT_CHARACTERS:
         raise _too_long(longest)
     return prompts
 

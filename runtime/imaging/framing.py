@@ -7,7 +7,7 @@ from PIL import Image
 
 from bpre.runtime.errors import FrameError, UsageError
 
-FITS = ("crop", "pad", "stretch")
+FITS = ("stretch", "pad", "crop")
 GREY = (128, 128, 128)
 SAME_SHAPE = 0.02  # encoders round sizes, as from 1080 rows to 1088
 
@@ -17,7 +17,7 @@ class Framing:
     """The part of an upright frame that the model looks at, and how it is made square.
 
     `region` is (x, y, width, height): fractions of the frame if none is above 1, else pixels.
-    `fit` is "crop" (the centre), "pad" or "stretch". None leaves the choice to the checkpoint or the bundle.
+    `fit` is "stretch", "pad" or "crop" (the centre). None leaves the choice to the checkpoint or the bundle.
     `frame_size` is that of the frames in which a region's pixels were counted. Frames of other sizes are scaled to it.
     """
 
@@ -77,7 +77,7 @@ WHOLE = Framing()
 
 
 def fit_image(image: Image.Image, size: int, framing: Framing = WHOLE, padding: tuple[int, ...] = GREY) -> Image.Image:
-    """Make a region square. By default this is open_clip's resize and centre crop, to the bit."""
+    """Make a region square. With no fit this is open_clip's resize and centre crop, to the bit."""
     width, height = framing.scaled(*image.size, size)
     left, top = round((width - size) / 2), round((height - size) / 2)
     if max(width, height) > 64 * size:  # a sliver, which would take gigabytes if it were enlarged whole

@@ -37,6 +37,10 @@ class Picture(ABC):
     def read(self, size: int, framing: Framing) -> Image.Image:
         """The region, in upright RGB. A large one may come back shrunk, to no less than a square of `size` needs."""
 
+    @abstractmethod
+    def sample(self, size: int) -> Image.Image:
+        """A square of single pixels from all over the upright frame. It is quick, however large the frame."""
+
 
 @dataclass(frozen=True)
 class FullPicture(Picture):
@@ -48,6 +52,9 @@ class FullPicture(Picture):
 
     def read(self, size: int, framing: Framing) -> Image.Image:
         return self.image.crop(framing.box(*self.image.size)) if framing.region else self.image
+
+    def sample(self, size: int) -> Image.Image:
+        return self.image.resize((size, size), Image.Resampling.NEAREST)
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,9 @@ class ReducedPicture(Picture):
         (left, top, right, bottom), (x, y), scale = framing.box(*self.full_size), self.origin, self.scale
         box = (left + x) / scale, (top + y) / scale, (right + x) / scale, (bottom + y) / scale
         return self.image.resize(framing.scaled(right - left, bottom - top, size), Image.Resampling.BICUBIC, box)
+
+    def sample(self, size: int) -> Image.Image:
+        return self.image.resize((size, size), Image.Resampling.NEAREST)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from bpre.runtime.imaging.deep_grey import eight_bits
 from bpre.runtime.imaging.ffmpeg import pyav
 from bpre.runtime.imaging.framing import Framing
 from bpre.runtime.imaging.pictures import HEADROOM, Picture
-from bpre.runtime.imaging.scaler import scale_frame
+from bpre.runtime.imaging.scaler import NEAREST, scale_frame
 from bpre.runtime.imaging.upright import UPRIGHT
 
 DEEP_GREY = re.compile(r"gray(1[0246])(le|be)")
@@ -47,6 +47,11 @@ class VideoPicture(Picture):
             image = image.transpose(UPRIGHT[self.orientation])
         image.info = {}  # so that it is not converted a second time
         return image
+
+    def sample(self, size: int) -> Image.Image:
+        frame = self._eight_bit_frame()
+        image = scale_frame(frame, (frame.width, frame.height, 0, 0), (size, size), NEAREST)
+        return image if self.orientation == 1 else image.transpose(UPRIGHT[self.orientation])
 
     def _eight_bit_frame(self) -> Any:
         """Deep grey may be a thermal camera's raw counts, which are stretched over the whole frame, not a region."""

@@ -44,7 +44,9 @@ class Checkpoint:
 
     def check_fits(self, path: Path, weights: str, backbone: str, method: str, classes: Mapping[str, str]) -> None:
         """Refuse this checkpoint, read from `path`, unless a run with the other arguments can go on from it."""
-        if self.weights != weights:
+        if self.weights != weights and self.backbone != backbone:
+            cause = f"the model {self.backbone}, not {backbone}"
+        elif self.weights != weights:
             cause = f"other weights ({self.backbone} {self.weights[:8]}, not {backbone} {weights[:8]})"
         elif self.method != method:
             cause = f"the method {self.method}, not {method}"
@@ -52,7 +54,7 @@ class Checkpoint:
             cause = f"other classes ({', '.join(list(self.classes)[:5])})"
         else:
             return
-        raise BpreError(f"{path} was learned with {cause}. It was left untouched: use those, or name another file.")
+        raise BpreError(f"{path} was learned with {cause}. It was left untouched: use the same, or name another file.")
 
     def classes_missing_from(self, classes: Mapping[str, str]) -> list[str]:
         keys = set(map(class_key, classes))

@@ -41,6 +41,11 @@ def camera_of(path: Path) -> str | None:
         return json.loads(read_metadata(path)["about"]).get("camera")
 
 
+def backbone_of(path: Path) -> str:
+    with _reading(path):
+        return str(json.loads(read_metadata(path)["about"])["backbone"])
+
+
 def write_checkpoint(path: Path, checkpoint: Checkpoint, old: Checkpoint | None, keep_old: bool = False) -> int:
     """Write over `old`, and return the bytes written. The caller holds the lock.
 
@@ -119,4 +124,6 @@ def _losses(old: Checkpoint, new: Checkpoint) -> str:
         return f"drops the classes {classes[:10]}"
     before, after = ({image for each in side.examples for image in each.merged or [each.id]} for side in (old, new))
     lost = before - after
+    if lost and old.framing.fit != new.framing.fit and len(after) >= len(before):
+        return f"now has its examples with the fit {new.framing.fit}"  # which gives each image another id
     return f"drops {len(lost)} of its examples" if lost else ""

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from bpre.runtime.imaging.blank import Colour
+
 
 @dataclass(frozen=True)
 class Example:
@@ -12,6 +14,7 @@ class Example:
     origin: str | None = None  # the file that it came from, if it came from one
     folder: str | None = None  # the folder of class folders that it stays or goes with
     merged: tuple[str, ...] = ()  # format 1 kept a class's examples as one: their ids. `embedding` is then their mean
+    blank: Colour | None = None  # its frame's colour, if that showed nothing else
 
     @property
     def images(self) -> int:

@@ -12,7 +12,9 @@ from bpre.runtime.backends.cpu import CPU
 from bpre.runtime.backends.tensor import Tensor
 from bpre.runtime.classes import class_key, find_class
 from bpre.runtime.errors import BpreError, UsageError
+from bpre.runtime.imaging.blank import Colour
 from bpre.runtime.learning.adapter import Adapter, Answer
+from bpre.runtime.learning.blanks import taught_labels
 from bpre.runtime.learning.checkpoint import Checkpoint, StoredTensor
 from bpre.runtime.learning.examples import Example
 from bpre.runtime.learning.method import DEFAULT_METHOD, METHODS, Method
@@ -22,12 +24,13 @@ UNKNOWN = "unknown"
 
 @dataclass(frozen=True)
 class Result:
-    label: str  # "unknown" if a background class won, or the score is under the floor
+    label: str  # "unknown" if the frame is blank, a background class won, or the score is under the floor
     score: float  # the probability of the best class
     top: tuple[tuple[str, float], ...]  # up to five classes and their scores, best first
     zero_shot_label: str  # what the names say without adaptation
     reward: float  # how much the method thinks the frame is worth keeping
     unknown: bool
+    blank: bool = False  # the frame shows nothing. It is unknown, unless an example was like it
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Policy:
     settings: Mapping[str, float] | None = None  # those that the user chose
     background: Sequence[str] = ()
     min_score: float = 0.0
+    detect_blank: bool = True
 
     def __post_init__(self) -> None:
         Method(self.method).resolve(self.settings)
@@ -61,10 +65,19 @@ class Policy:
             raise UsageError("Every class is a background class, so every frame would be unknown. Name a real one.")
         return rows
 
+    def check_wordless(self, names: Sequence[str]) -> None:
+        """`names` are the classes that have no prompts."""
+        if names and self.method != DEFAULT_METHOD:
+            raise UsageError(
+                f"The class {names[0]!r} has no prompts, and the method {self.method} needs words for every class. "
+                f"Give it a prompt, or use {DEFAULT_METHOD}, the default."
+            )
+
 
 class Learner:
     """`classes` has each name with a digest of its prompts, and `text` (classes, width) their prototypes.
 
+    A class that has no words has a row of zeros there.
     A method that raises has changed nothing. Use a learner from one thread.
     """
 
@@ -86,14 +99,17 @@ class Learner:
         learner.resume(stored, path)
         return learner
 
-    def classify(self, embeddings: Any = None) -> Result:
-        """Answer one frame, and learn from it. With no `embeddings`, those in the feed's tensor count."""
+    def classify(self, embeddings: Any = None, blank: Colour | None = None) -> Result:
+        """Answer one frame, and learn from it. With no `embeddings`, those in the feed's tensor count.
+
+        `blank` is the colour of a frame that shows nothing else.
+        """
+        if blank and self.policy.detect_blank:
+            return self._classify_blank(embeddings, blank)
         answer = self.adapter.step(embeddings, False if self.freeze else lambda answer: not self._is_unknown(answer))
         unknown = self._is_unknown(answer)
         self.frames_learned += not (self.freeze or unknown)
-        top = tuple((self.names[index], score) for index, score in zip(answer.classes, answer.scores, strict=True))
-        label = UNKNOWN if unknown else top[0][0]
-        return Result(label, top[0][1], top, self.names[answer.zero_shot], answer.reward, unknown)
+        return self._result(answer, unknown)
 
     def set_examples(self, examples: Iterable[Example]) -> None:
         """Be taught these examples and no others, in this order. Their labels are spelled as in `names`."""
@@ -187,7 +203,8 @@ class Learner:
         """A new adapter, filled from `learned` but for the `dropped` classes."""
         feed, policy = self.feed, self.policy
         self.classes, self.names, self.text = dict(classes), tuple(classes), text
-        self._background = policy.background_rows(self.names)
+        self._background, self._wordless = policy.background_rows(self.names), _zero_rows(text)
+        policy.check_wordless([self.names[row] for row in sorted(self._wordless)])
         self.adapter: Adapter = Adapter(
             text,
             method=policy.method,
@@ -245,8 +262,36 @@ class Learner:
         for example in examples:
             self.adapter.teach(rows[example.label], example.embedding * views)
 
+    def _classify_blank(self, embeddings: Any, colour: Colour) -> Result:
+        """It is never learned from: a night of black frames would crowd out the scene."""
+        answer = self.adapter.step(embeddings, learn=False)
+        if not (labels := taught_labels(self.examples, colour, self.adapter.embeddings.read())):
+            return self._result(answer, unknown=True, blank=True)
+        answer = _among(answer, self.adapter.logits(), map(self.names.index, labels))
+        return self._result(answer, self._is_unknown(answer), blank=True)
+
+    def _result(self, answer: Answer, unknown: bool, blank: bool = False) -> Result:
+        top = tuple((self.names[index], score) for index, score in zip(answer.classes, answer.scores, strict=True))
+        zero_shot = UNKNOWN if answer.zero_shot in self._wordless else self.names[answer.zero_shot]
+        return Result(UNKNOWN if unknown else top[0][0], top[0][1], top, zero_shot, answer.reward, unknown, blank)
+
     def _is_unknown(self, answer: Answer) -> bool:
-        return answer.classes[0] in self._background or answer.scores[0] < self.policy.min_score
+        best = answer.classes[0]
+        is_undefined = best in self._wordless and all(example.label != self.names[best] for example in self.examples)
+        return is_undefined or best in self._background or answer.scores[0] < self.policy.min_score
+
+
+def _zero_rows(text: Any) -> set[int]:
+    rows = memoryview(text)
+    return {row for row in range(len(rows)) if not any(rows[row : row + 1].tobytes())}
+
+
+def _among(answer: Answer, logits: memoryview, rows: Iterable[int]) -> Answer:
+    """The answer as it would be if these were the only classes."""
+    ranked = sorted(rows, key=lambda row: (-logits[row], row))
+    odds = [math.exp(logits[row] - logits[ranked[0]]) for row in ranked]
+    top = tuple(ranked[: len(answer.classes)])
+    return replace(answer, classes=top, scores=tuple(each / sum(odds) for each in odds[: len(top)]))
 
 
 def _is_consistent(stored: Checkpoint, method: Method, width: int) -> bool:

@@ -8,6 +8,7 @@ from bpre.runtime.backends.base import Backend
 from bpre.runtime.backends.choose import AUTO
 from bpre.runtime.backends.tensor import Tensor
 from bpre.runtime.classes import Classes
+from bpre.runtime.imaging.blank import Colour, blank_colour
 from bpre.runtime.imaging.framing import Framing, fit_image
 from bpre.runtime.imaging.pictures import ImageLike, Picture, decode_image, frame_errors
 from bpre.runtime.imaging.views import check_views, pack
@@ -24,6 +25,7 @@ class Prepared:
     pixels: bytes  # size, size, 3: the square that the model sees
     upload: bytes  # the same, or for several views what they are cut from
     embeddings: memoryview | None = None  # if it has been through the encoder too
+    blank: Colour | None = None  # the frame's colour, if it shows nothing else
 
 
 class Model:
@@ -59,8 +61,9 @@ class Model:
         with frame_errors():
             region = picture.read(self._source_size, framing)
             square = fit_image(region, needs.size, framing, needs.neutral_colour)
+            blank = blank_colour(picture)
         pixels = square.tobytes()
-        return Prepared(pixels, pixels if self.views == 1 else pack(region, square, self.views, self.seed))
+        return Prepared(pixels, pixels if self.views == 1 else pack(region, square, self.views, self.seed), blank=blank)
 
     def encode_ahead(self, prepared: Prepared) -> Prepared:
         """Run the encoder on the calling thread, where the back end allows that.

@@ -20,7 +20,7 @@ SLOW_FROM = 200  # prompts
 def text_prototypes(
     bundle: Bundle, classes: Classes, backends: Sequence[Backend], between_batches: Callable[[], None] = lambda: None
 ) -> memoryview:
-    """For each class, the unit mean of its prompts' unit embeddings: float32 (classes, width)."""
+    """For each class, the unit mean of its prompts' unit embeddings: float32 (classes, width). With none, zeros."""
     encoders = [bundle.digest(graph.file) for graph in bundle.graphs if graph.kind == "text"]
     path = cache_path("classes", encoders, bundle.width, bundle.text, list(classes.recipes().values()))
     if not (data := read_cache(path)):
@@ -49,10 +49,8 @@ def _encode(
     result, start = array("f"), 0
     for name, group in zip(classes.names, classes.prompts, strict=True):
         end = start + len(group) * width
-        total = (
-            [sum(embeddings[start + at : end : width]) for at in range(width)] if group else classes.prototypes[name]
-        )
-        length = math.hypot(*total)
+        total = classes.prototypes.get(name) or [sum(embeddings[start + at : end : width]) for at in range(width)]
+        length = math.hypot(*total) or 1
         result.extend(value / length for value in total)
         start = end
     return result.tobytes()

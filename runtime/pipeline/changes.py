@@ -39,10 +39,11 @@ class Events:
         self._latest: str | None = None
         self._run = 0
 
-    def changes(self, label: str) -> bool:
+    def changes(self, label: str | None) -> bool:
+        """None is a frame that says nothing of the scene. It breaks a row, and the label that holds stays."""
         self._run = self._run + 1 if label == self._latest else 1
         self._latest = label
-        if label == self.label or self._run < self._hold:
+        if label in (None, self.label) or self._run < self._hold:
             return False
         self.previous, self.label = self.label, label
         return True

@@ -3,12 +3,13 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from bpre.runtime.classes import find_class
 from bpre.runtime.errors import BpreError, FrameError
+from bpre.runtime.imaging.framing import FITS
 from bpre.runtime.imaging.pictures import ImageLike
 from bpre.runtime.learning.examples import Example, with_examples
 from bpre.runtime.model.model import Prepared
@@ -32,19 +33,26 @@ def teach_folder(region: Region, folder: Path) -> None:
     region.learner.adapter.method.check_teachable()
     labels, known = labelled_files(folder, region.learner.names), {each.id: each for each in region.learner.examples}
 
-    def prepare(image: ImageLike, side_by_side: bool) -> Prepared:
-        prepared = region.prepare(image)
-        return region.model.encode_ahead(prepared) if side_by_side and example_id(prepared) not in known else prepared
+    # Format 1 knows its images only by their ids, which depend on the fit that they were taught with.
+    has_merged = any(example.merged for example in known.values())
+    others = [replace(region.framing, fit=fit) for fit in FITS if has_merged and fit != region.framing.fit]
 
-    found, unreadable = defaultdict[str, list[Example]](list), set[str]()
-    for file, prepared in read_images(labels, prepare):
+    def prepare(image: ImageLike, side_by_side: bool) -> tuple[Prepared, list[str]]:
+        prepared, model = region.prepare(image), region.model
+        if side_by_side and example_id(prepared) not in known:
+            prepared = model.encode_ahead(prepared)
+        return prepared, [example_id(model.crop(model.decode(image, [other]), other)) for other in others]
+
+    found, unreadable, aliases = defaultdict[str, list[Example]](list), set[str](), dict[str, str]()
+    for file, ready in read_images(labels, prepare):
         origin = shown(os.fspath(file))
-        if isinstance(prepared, FrameError):
-            log.warning("Skipped the example %s: %s", origin, prepared)
+        if isinstance(ready, FrameError):
+            log.warning("Skipped the example %s: %s", origin, ready)
             unreadable.add(origin)
         else:
-            example = on_device(region.example, prepared, labels[file], origin, known)
+            example = on_device(region.example, ready[0], labels[file], origin, known)
             found[example.id].append(replace(example, folder=shown(os.fspath(folder))))
+            aliases |= dict.fromkeys(ready[1], example.id)
     if unreadable and not found:
         raise BpreError(f"None of the examples in {folder} could be read.")
     examples = []
@@ -53,11 +61,14 @@ def teach_folder(region: Region, folder: Path) -> None:
             log.warning("%s and %s are one picture in two classes, so neither counts.", first.origin, other.origin)
         else:
             examples.append(first)
-    on_device(_adopt, region, shown(os.fspath(folder)), examples, unreadable)
+    on_device(_adopt, region, shown(os.fspath(folder)), examples, unreadable, aliases)
     log.info("Taught with %d examples of %d classes", len(examples), len({example.label for example in examples}))
 
 
-def _adopt(region: Region, folder: str, found: Sequence[Example], unreadable: Collection[str]) -> None:
+def _adopt(
+    region: Region, folder: str, found: Sequence[Example], unreadable: Collection[str], aliases: Mapping[str, str]
+) -> None:
+    """`aliases` leads from an image's id under another fit to its id now."""
     names, ids = region.learner.names, {example.id for example in found}
     # The classes may have been edited while the folder was read.
     labels = {label: names[find_class(label, names)] for label in {example.label for example in found}}
@@ -65,7 +76,7 @@ def _adopt(region: Region, folder: str, found: Sequence[Example], unreadable: Co
 
     def stays(example: Example) -> bool:
         if example.merged:  # once the folder has all its images, they take its place as records of their own
-            return not ids.issuperset(example.merged)
+            return not all(image in ids or aliases.get(image) in ids for image in example.merged)
         return example.folder != folder or example.id in ids or example.origin in unreadable
 
     kept = list(filter(stays, region.learner.examples))

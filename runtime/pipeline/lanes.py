@@ -38,7 +38,7 @@ class Lane:
         self.stillness = Stillness(skip_still) if skip_still else None
         self._hold, self._events = hold, Events(hold)
         self._video: str | None = None
-        self._last: tuple[int, Result] | None = None  # with the learner's revision that gave it
+        self._last: tuple[object, Result] | None = None  # with the situation in which it holds
 
     def answer(self, camera: str, frame: Frame, prepared: Prepared | FrameError) -> Report:
         """For the device's thread."""
@@ -53,20 +53,21 @@ class Lane:
         video = frame.source if frame.in_video_file else None
         if video != self._video or (video and frame.number == 0):  # what held in one recording says nothing of the next
             self._events, self._video = Events(self._hold), video
-        is_event = self._events.changes(result.label)
+        is_event = self._events.changes(None if result.blank and result.unknown else result.label)
         previous = self._events.previous if is_event else None
         image = None if isinstance(frame.image, FrameError) else frame.image
         seen = {"framing": self.region.framing, "image": image, "pixels": prepared.pixels}
         return report(result, still=still, is_event=is_event, previous=previous, **seen)  # type: ignore[arg-type]
 
     def _result(self, prepared: Prepared) -> tuple[Result, bool]:
-        revision = self.region.learner.revision
-        last = self._last[1] if self._last and self._last[0] == revision else None
+        # A dark view may go blank, or come back, by less than it takes to end its stillness.
+        situation = self.region.learner.revision, prepared.blank is None
+        last = self._last[1] if self._last and self._last[0] == situation else None
         if self.stillness and not last:
             self.stillness.forget()
         if self.stillness and self.stillness.is_still(view_of(prepared.pixels)) and last:
             return last, True
-        self._last = revision, self.region.classify(prepared)
+        self._last = situation, self.region.classify(prepared)
         return self._last[1], False
 
 
@@ -111,7 +112,10 @@ class Watched:
                 )
             self.frame_size = crops.frame_size
         report = lane.answer(self.source.name, frame, prepared)
-        self.tally.update(answered=bool(report.result), still=report.still, bad=not report.result)
+        result = report.result
+        self.tally.update(
+            answered=bool(result), still=report.still, bad=not result, blank=bool(result and result.blank)
+        )
         return report
 
     def failed(self, frame: Frame, error: FrameError) -> Report:
@@ -119,8 +123,8 @@ class Watched:
         return Report(frame.source, frame.number, frame.time, self.source.name, error=str(error))
 
     def counts(self) -> Counts:
-        tally, source = self.tally, self.source
-        return Counts(int(tally["answered"]), int(tally["still"]), int(tally["bad"]), source.dropped, source.reconnects)
+        tally = {name: int(self.tally[name]) for name in ("answered", "still", "blank", "bad")}
+        return Counts(**tally, dropped=self.source.dropped, reconnects=self.source.reconnects)
 
     def _prepare_late(self, frame: Frame, framing: Framing) -> Prepared | FrameError:
         """For a region that was added or aimed anew while the frame waited."""

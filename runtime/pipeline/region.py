@@ -32,11 +32,12 @@ class Region:
         self.camera: str | None = None
         self.watched_until: dict[str, str] = {}
         self.after_edit: list[Callable[[], None]] = []  # each makes the edit durable, or raises to have it undone
+        self._usual_fit = bundle.image.fit  # or that of the checkpoint, once one is resumed
         self.aim(framing)
 
     def aim(self, framing: Framing) -> None:
         self.asked_framing = framing
-        self.framing = replace(framing, fit=framing.fit or self.model.bundle.image.fit)
+        self.framing = replace(framing, fit=framing.fit or self._usual_fit)
 
     def prepare(self, image: ImageLike, bgr: bool = False) -> Prepared:
         framing = self.framing
@@ -47,15 +48,15 @@ class Region:
 
     def classify(self, prepared: Prepared) -> Result:
         self.model.embed(prepared)
-        return self.learner.classify()
+        return self.learner.classify(blank=prepared.blank)
 
     def example(self, prepared: Prepared, label: str, origin: str | None, known: Mapping[str, Example]) -> Example:
         """The record that teaching this would make. Nothing is taught yet. `known` has earlier records by their ids."""
         self.learner.adapter.method.check_teachable()
         name, identity = self.learner.names[find_class(label, self.learner.names)], example_id(prepared)
         if identity in known:
-            return replace(known[identity], label=name, origin=origin or known[identity].origin)
-        return Example(identity, name, self.embed(prepared)[:1].tobytes(), origin)
+            return replace(known[identity], label=name, origin=origin or known[identity].origin, blank=prepared.blank)
+        return Example(identity, name, self.embed(prepared)[:1].tobytes(), origin, blank=prepared.blank)
 
     def teach(self, prepared: Prepared, label: str, origin: str | None = None) -> str:
         """Returns the example's id. An image that was taught before moves to this label."""
@@ -97,7 +98,8 @@ class Region:
             self.learner.resume(stored, path)
             self.camera, self.watched_until = stored.camera, stored.watched_until
             frame_size = asked.frame_size or (old.frame_size if same_place else None)
-            self.framing = Framing(asked.region, asked.fit or old.fit or self.framing.fit, frame_size)
+            self._usual_fit = old.fit or self._usual_fit
+            self.framing = Framing(asked.region, asked.fit or self._usual_fit, frame_size)
         if old.region and not same_place:
             place = ",".join(f"{value:g}" for value in old.region)
             log.warning("%s was learned in the region %s, and this run looks elsewhere.", path, place)

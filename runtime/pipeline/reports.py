@@ -30,8 +30,9 @@ class Report:
 class Counts:
     """Of one camera, over all its regions."""
 
-    answered: int
-    still: int  # of those answered
-    bad: int
-    dropped: int
-    reconnects: int
+    answered: int = 0
+    still: int = 0  # of those answered
+    blank: int = 0  # of those answered
+    bad: int = 0
+    dropped: int = 0
+    reconnects: int = 0

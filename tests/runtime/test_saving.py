@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bpre.runtime import BpreError, Classifier, Keeper
+from bpre.runtime import BpreError, Classifier, Keeper, Routine, Stream
 from bpre.runtime.learning.checkpoint_file import journal_path, read_checkpoint
 from bpre.runtime.pipeline import saving
 
@@ -131,6 +131,14 @@ def test_a_full_disk_leaves_the_last_checkpoint_and_the_run_goes_on(classifier, 
         assert not list(file.parent.glob(".*.part"))
         keeper.tick()
         assert read_checkpoint(file) == classifier.checkpoint()
+
+
+def test_the_device_is_not_troubled_until_a_save_is_due(classifier, photos, file, clock, monkeypatch):
+    ticks = []
+    monkeypatch.setattr(saving.Saver, "tick", lambda saver: ticks.append(clock.now))
+    for report in Stream(classifier, photos[:4], routine=Routine(state=file, save_every=3)):
+        clock.now += report.frame
+    assert ticks and min(ticks) >= 3
 
 
 def test_a_still_scene_is_not_saved_again_and_again(classifier, photos, file, clock):

@@ -1,11 +1,14 @@
 """`bpre eval` on images: layouts, presets and the cache, with the tiny CLIP."""
 
+import dataclasses
 import json
 import shutil
 
 import numpy as np
 import pytest
+from bundle_edits import edit_manifest
 from evaluating import measured, paint, paint_folders, printed
+from PIL import Image
 
 from bpre.cli.evaluation.encoding import choose_classes
 from bpre.cli.evaluation.layouts import list_images
@@ -14,6 +17,7 @@ from bpre.cli.evaluation.trials import plan_trials
 from bpre.runtime.classifier import Classifier
 from bpre.runtime.errors import BpreError, UsageError
 from bpre.runtime.imaging.framing import Framing
+from bpre.runtime.model.bundle import default_folder
 
 
 @pytest.fixture
@@ -73,6 +77,42 @@ def test_an_interrupted_encoding_resumes_and_only_changed_images_are_encoded_aga
     assert len(encoded) == 9
     measured(tmp_path / "set", *tiny, "--views", 2)
     assert len(encoded) == 17
+
+
+def test_each_fit_has_its_own_cache_whoever_chose_it(tiny_bundle, tmp_path, encoded):
+    paint_folders(tmp_path / "set", "ab", 1, seed=2)
+    image = Classifier(tiny_bundle, "a,b").model.bundle.image
+    for fit, total in (("crop", 2), ("stretch", 4)):
+        bundle = edit_manifest(tiny_bundle, tmp_path / fit, image=dataclasses.replace(image, fit=fit))
+        assert measured(tmp_path / "set", "--model", bundle.folder) == measured(
+            tmp_path / "set", "--model", tiny_bundle, "--fit", fit
+        )
+        assert len(encoded) == total
+
+
+def test_a_blank_image_is_left_out_unless_it_may_be_taught(tiny, tmp_path):
+    files = paint_folders(tmp_path / "set", "ab", 3)
+    Image.new("RGB", (80, 60)).save(files[1])
+    for _ in ("encoded", "cached"):
+        found = measured(tmp_path / "set", *tiny)
+        assert [(each["source"], "blank" in each["error"]) for each in found["unreadable"]] == [(str(files[1]), True)]
+        assert found["frames"] == 5
+    assert measured(tmp_path / "set", *tiny, "--no-detect-blank")["frames"] == 6
+    assert measured(tmp_path / "set", *tiny, "--shots", 1)["frames"] == 4
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_classes_with_no_words_need_shots_and_the_default_method(tiny_bundle, tmp_path):
+    for name in "ab":
+        for number in range(3):
+            paint(tmp_path / "set" / name / f"{number}.jpg", ord(name))
+    (tmp_path / "c.yaml").write_text("a: {prompts: []}\nb: {prompts: []}")
+    common = tmp_path / "set", "--model", tiny_bundle, "--classes", tmp_path / "c.yaml"
+    assert measured(*common, "--shots", 1, "--order", "random,small")["accuracy"] == 100
+    with pytest.raises(UsageError, match="--shots"):
+        printed(*common)
+    with pytest.raises(UsageError, match="method tda needs words"):
+        printed(*common, "--shots", 1, "--method", "tda")
 
 
 def test_a_cache_that_cannot_be_written_costs_only_time(tiny, tmp_path, monkeypatch, caplog):
@@ -185,12 +225,20 @@ def test_imagenet_names_and_the_80_templates_come_from_installed_libraries(tmp_p
     assert (len(templates), templates[0]) == (80, "a bad photo of a {}.")
 
 
-def test_a_preset_brings_its_template_and_settings(tiny, tmp_path):
+def test_a_preset_brings_its_model_crop_template_and_settings_and_scores_blanks(tiny_bundle, tmp_path, monkeypatch):
     split = write_split(tmp_path / "eurosat" / "split_zhou_EuroSAT.json", [f"land {n}" for n in range(10)])
     for label in range(10):
         paint(split.parent / "2750" / f"{label}.jpg", label)
     by_hand = "--template", "a centered satellite photo of {}.", "--set=alpha=3", "--set=beta=8", "--set=lr=5e-5"
-    assert measured(tmp_path, *tiny, "--preset", "eurosat") == measured(split, *tiny, *by_hand)
+    Image.new("RGB", (80, 60)).save(split.parent / "2750" / "1.jpg")
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    image = dataclasses.replace(Classifier(tiny_bundle, "a,b").model.bundle.image, fit="stretch")
+    edit_manifest(tiny_bundle, default_folder("rn50"), image=image)
+    expected = measured(split, "--method", "bpre", *by_hand, "--fit", "crop", "--no-detect-blank")
+    with pytest.raises(BpreError, match="export --backbone vit-b16"):
+        printed(tmp_path, "--method", "bpre", "--preset", "eurosat")
+    default_folder("rn50").rename(default_folder("vit-b16"))
+    assert measured(tmp_path, "--method", "bpre", "--preset", "eurosat") == expected
 
 
 @pytest.mark.parametrize(
