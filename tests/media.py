@@ -4,8 +4,10 @@ from fractions import Fraction
 
 from PIL import Image, ImageChops, ImageStat
 
-from bpre.runtime.imaging.framing import WHOLE, fit_image
+from bpre.runtime.imaging.framing import WHOLE, Framing, fit_image
 from bpre.runtime.imaging.pictures import read_image
+
+STRETCH = Framing(fit="stretch")
 
 
 def photo(path, size=(320, 240)):

@@ -194,7 +194,9 @@ def _listed(name: str, value: Any) -> list[Any]:
         if not all(abs(item) < 1e12 for item in items) or math.hypot(*items) < 1e-12:
             raise UsageError(f"The prototype of {name!r} is zero or not finite.")
         return items
-    raise UsageError(f"The class {name!r} must have a list of sentences, or of the numbers of a prototype.")
+    raise UsageError(
+        f"The class {name!r} must have a list of sentences, the numbers of a prototype, or {{prompts: [some words]}}."
+    )
 
 
 def _prompts(wording: Wording, templates: Sequence[str]) -> tuple[str, ...]:

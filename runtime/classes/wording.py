@@ -8,7 +8,7 @@ from typing import Any
 from bpre.runtime.errors import UsageError
 
 KEYS = {"prompts": "prompts", "prompt": "prompts", "descriptions": "descriptions", "description": "descriptions"}
-AS_TYPED = re.compile(r""":\s*(\{\s*["']?|\n[ \t]+)prompts?["']?\s*:""", re.IGNORECASE)
+AS_TYPED = re.compile(r""":[\s{"'-]*prompts?["']?\s*:""", re.IGNORECASE)  # a wording in text, slips included
 YAML_NOTHING = ("", "~", "null")  # YAML's values come as they were typed
 
 

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
-from media import distance, photo, view, write_video
+from media import STRETCH, distance, photo, view, write_video
 from PIL import Image
 from servers import TOKEN, FakeCamera, wait_for
 
@@ -246,9 +246,9 @@ def test_a_line_that_stdout_did_not_take_comes_again(start, common, photos, tmp_
 
 
 def test_one_annotated_image_stays_current_between_events(run, photos, tmp_path):
-    lines, _ = run(*photos[:3], "--events", 9, "--annotate", tmp_path / "view.jpg")
+    lines, _ = run(*photos[:3], "--events", 9, "--fit", "stretch", "--annotate", tmp_path / "view.jpg")
     inset = Image.open(tmp_path / "view.jpg").crop((PICTURE[0] + MARGIN, 32, PICTURE[0] + MARGIN + 224, 256))
-    assert lines == [] and distance(inset, view(photos[2], 64).resize((224, 224))) < 5
+    assert lines == [] and distance(inset, view(photos[2], 64, STRETCH).resize((224, 224))) < 5
 
 
 def test_cameras_keep_their_states_and_their_secrets(start, photos, tmp_path):
@@ -281,9 +281,9 @@ def test_cameras_keep_their_states_and_their_secrets(start, photos, tmp_path):
 def test_annotations_show_what_the_model_saw(run, photos, tmp_path):
     av = pytest.importorskip("av")
     scenes = [photo(path, (1920, 1080)) for path in photos[:3]]
-    clip, framing = write_video(tmp_path / "clip.mp4", scenes), Framing((960, 0, 960, 540))
+    clip, framing = write_video(tmp_path / "clip.mp4", scenes), Framing((960, 0, 960, 540), "crop")
     for target in ("drawn", "drawn.mp4"):
-        run(clip, "--region", "960,0,960,540", "--annotate", tmp_path / target)
+        run(clip, "--region", "960,0,960,540", "--fit", "crop", "--annotate", tmp_path / target)
     with av.open(str(tmp_path / "drawn.mp4")) as container:
         frames = list(container.decode(video=0))
     assert [frame.time for frame in frames] == pytest.approx([0, 0.1, 0.2])

@@ -25,7 +25,7 @@ from bpre.runtime.pipeline.pipeline import Pipeline
 from bpre.runtime.sources.base import Frame, Source
 
 NAMES = ["cat", "coffee", "rocket"]
-LEFT, RIGHT = Framing((0, 0, 0.5, 1)), Framing((0.5, 0, 0.5, 1))
+LEFT, RIGHT = Framing((0, 0, 0.5, 1)), Framing((0.5, 0, 0.5, 1), "stretch")
 
 
 class Showing(Source):
@@ -208,7 +208,7 @@ def test_a_region_in_pixels_stays_on_what_it_showed_when_the_camera_changes_size
 
     def stream():
         return Stream(
-            classifier.fork(framing=Framing(np.array([80, 0, 80, 120]))),
+            classifier.fork(framing=Framing(np.array([80, 0, 80, 120]), "stretch")),
             [camera],
             routine=Routine(state=tmp_path / "s"),
         )

@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from media import photo, view, write_video
+from media import STRETCH, photo, view, write_video
 from running import Background
 from servers import jpeg, wait_for
 
@@ -24,7 +24,7 @@ def short_pauses(monkeypatch):
 
 @pytest.fixture(scope="module")
 def original(tiny_bundle):
-    return Classifier(tiny_bundle, ["cat", "coffee"], method="bpre", device="cpu")
+    return Classifier(tiny_bundle, ["cat", "coffee"], method="bpre", device="cpu", framing=STRETCH)
 
 
 @pytest.fixture
@@ -99,7 +99,9 @@ def test_each_way_of_arriving_gives_one_answer(stream, inbox, pictures, lines):
         assert lines(running) == ["old.jpg"]
         (inbox / "old.jpg").write_bytes(data := next(pictures))
         assert lines(running) == ["old.jpg"]
-    assert [each.pixels for each in running.reports if each.source.endswith("/old.jpg")][-1] == view(data, 64).tobytes()
+    assert [each.pixels for each in running.reports if each.source.endswith("/old.jpg")][-1] == view(
+        data, 64, STRETCH
+    ).tobytes()
 
 
 @pytest.mark.parametrize("freeze", [False, True])

@@ -5,7 +5,7 @@ import threading
 from contextlib import closing
 
 import pytest
-from media import distance, view, write_video
+from media import STRETCH, distance, view, write_video
 from servers import TOKEN, FakeCamera, jpeg, wait_for
 
 from bpre.runtime.classifier import Classifier
@@ -20,7 +20,7 @@ CLASSES = ["cat", "coffee", "rocket"]
 
 @pytest.fixture(scope="module")
 def original(tiny_bundle):
-    return Classifier(tiny_bundle, CLASSES, method="bpre", device="cpu")
+    return Classifier(tiny_bundle, CLASSES, method="bpre", device="cpu", framing=STRETCH)
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ class Running(closing):
 
 
 def shows(report, image, framing=None):
-    return not report.error and distance(view_of(report.pixels), view(image, 64, framing or Framing())) < 6
+    return not report.error and distance(view_of(report.pixels), view(image, 64, framing or STRETCH)) < 6
 
 
 @pytest.mark.parametrize("scheme", ["http", "rtsp"])
@@ -94,7 +94,7 @@ def test_a_cut_frame_of_a_camera_is_an_error_and_not_a_picture(classifier, scene
 
 
 def test_cameras_share_the_encoder_and_nothing_else(classifier, scenes):
-    half = Framing((0.5, 0, 0.5, 1))
+    half = Framing((0.5, 0, 0.5, 1), "stretch")
     with (
         FakeCamera("http", scenes[0], 0.002) as fast,
         FakeCamera("rtsp", scenes[1]) as slow,
@@ -142,7 +142,7 @@ def test_an_address_that_is_a_file_is_read_once_unless_it_is_live(classifier, sc
         camera.files = {"/clip.mp4": clip.read_bytes(), "/snapshot.cgi": jpeg(scenes[1])}
         assert [report.frame for report in Stream(classifier, camera.url("/clip.mp4"))] == list(range(len(scenes)))
         (report,) = Stream(classifier, camera.url("/snapshot.cgi"))
-        assert report.pixels == view(jpeg(scenes[1]), 64).tobytes()
+        assert report.pixels == view(jpeg(scenes[1]), 64, STRETCH).tobytes()
         with Running(Stream(classifier, camera.url("/snapshot.cgi"), Reading(fps=20, live=True))) as reports:
             next(reports)
             camera.files["/snapshot.cgi"] = jpeg(scenes[2])
