@@ -38,8 +38,9 @@ def mixed(own, foreign, run):
 
 def shares(method, text, background, floor, embeddings, labels):
     """Percent of the foreign frames called unknown, of its own called unknown, and of its own named rightly."""
-    adapter = Adapter(np.concatenate([text, background]), method=method)
-    adapter.mark_background(range(len(text), len(text) + len(background)))
+    adapter = Adapter(
+        np.concatenate([text, background]), method=method, background=range(len(text), len(text) + len(background))
+    )
 
     def known(answer):
         return answer.classes[0] < len(text) and answer.scores[0] >= floor

@@ -19,6 +19,7 @@ class Slot:
     # "step", "teach" or "runtime". No tensor has two writers, so taking an example back is teaching the others again.
     written_by: str = "step"
     from_text: bool = False  # starts afresh when its class's prompts change
+    from_examples: bool = False  # starts afresh when an example is taken back, if frames were learned under it
     show: str = ""  # its column in `bpre state show`
 
 
@@ -50,13 +51,20 @@ class MethodSource:
     sizes: ClassVar[Mapping[str, Setting]] = {}  # settings that are dimensions, such as "queue"
 
     def start(self, state: State) -> State:
-        """The tensors that do not start as zeros, from a state that holds only `text` and `logit_scale`."""
+        """The tensors that do not start as zeros, from a state that holds only what the runtime writes."""
         return {}
+
+    def zero_shot(self, state: State, views: Tensor) -> Tensor:
+        """The logits that the names alone give to the plain view."""
+        return state["logit_scale"] * (views[:1] @ state["text"].T).squeeze(0)  # classes
 
     def step(self, state: State, views: Tensor, settings: Settings) -> Outcome:
         """Answer one frame and learn from it. `views` (views, width) are unit embeddings, the plain one first."""
         raise NotImplementedError
 
     def teach(self, state: State, example: Tensor, label: Tensor, settings: Settings) -> State:
-        """Learn that `example` (1, width) is of the one-hot class `label` (classes). Empty if it cannot be taught."""
+        """Learn a labelled example (1, width). Empty if the method cannot be taught.
+
+        The example is the mean of some images' unit embeddings, and `label` (classes) has their number at its class.
+        """
         return {}

@@ -43,16 +43,19 @@ class MethodGraph(torch.nn.Module):
         if self.role == "start":
             state["text"] = parts.unit(state["text"])
             return _renamed({"text": state["text"], **self.method.start(state)})
-        views = parts.unit(inputs["embeddings"])
-        length = (views * views).sum(1).mean()  # 1, unless an embedding was zero, or not finite
+        embeddings = inputs["embeddings"]
+        lengths = parts.lengths(embeddings)  # views, 1
+        views, sound = embeddings / lengths, (lengths / lengths).mean()  # not a number if one was zero, or not finite
         settings = {name: inputs[SETTING + name] for name in self.method.settings}
         if self.role == "teach":
-            changed = self.method.teach(state, views[:1], inputs["label"], settings)
-            return {**_renamed(changed), "length": length} if changed else {}
+            example = (embeddings / lengths.clamp(min=1))[:1]  # the mean of several images keeps its length
+            changed = self.method.teach(state, example, inputs["label"], settings)
+            return {**_renamed(changed), "sound": sound} if changed else {}
         changed, logits, reward = self.method.step(state, views, settings)
         top = torch.sym_min(TOP, logits.shape[0])
-        rows = [*logits.softmax(0).topk(top), *parts.zero_shot(state, views).softmax(0).topk(top), reward, length]
-        answer = torch.stack([row.float().expand(top) for row in rows])  # 6, top: all that leaves the device
+        rows = [*logits.softmax(0).topk(top), *self.method.zero_shot(state, views).softmax(0).topk(top)]
+        rows += [reward.expand(top), sound.expand(top)]
+        answer = torch.cat([row.float() for row in rows]).reshape(6, -1)  # 6, top: all that leaves the device
         return {**_renamed(changed), "logits": logits, "answer": answer}
 
 

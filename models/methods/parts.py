@@ -36,6 +36,15 @@ def project(rows: Tensor, x: Tensor) -> Tensor:
     return (x @ rows.T).squeeze(0)  # n
 
 
+def dot(one: Tensor, other: Tensor) -> Tensor:
+    """The product of two rows (1, n), as a scalar and in one kernel."""
+    return (one @ other.T).squeeze(1).squeeze(0)
+
+
+def lengths(rows: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(rows, dim=1, keepdim=True)  # n, 1
+
+
 def entropy(logits: Tensor) -> Tensor:
     """In nats, over the last axis."""
     return -(logits.softmax(-1) * logits.log_softmax(-1)).sum(-1)
@@ -59,11 +68,6 @@ def spread(nats: Tensor, logits: Tensor) -> Tensor:
 def advance(counter: Tensor, period: Tensor) -> Tensor:
     """Count round from 0 to below `period`. Integer Mod cannot be part of a CUDA graph."""
     return torch.where((counter + 1).float() >= period, torch.zeros_like(counter), counter + 1)
-
-
-def zero_shot(state: State, views: Tensor) -> Tensor:
-    """Plain CLIP's logits for the plain view."""
-    return state["logit_scale"] * project(state["text"], views[:1])  # classes
 
 
 def retaught(state: State, examples: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from bpre.models.methods import parts
 from bpre.models.methods.base import MethodSource, Outcome, Settings, Slot, State
 
 
@@ -12,5 +11,5 @@ class ZeroShot(MethodSource):
     slots = {"frames": Slot((), "int64")}
 
     def step(self, state: State, views: Tensor, settings: Settings) -> Outcome:
-        logits = parts.zero_shot(state, views)
+        logits = self.zero_shot(state, views)
         return Outcome({"frames": state["frames"] + 1}, logits, torch.zeros_like(state["frames"], dtype=logits.dtype))

@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,10 @@ class Answer:
 
 
 class Adapter:
-    """`text` is a float32 buffer (classes, width). Pass an encoder's output as `embeddings` to read it in place."""
+    """`text` is a float32 buffer (classes, width). Pass an encoder's output as `embeddings` to read it in place.
+
+    `background` tells a method that cares which classes it will never see, as their frames are not learned from.
+    """
 
     def __init__(
         self,
@@ -38,6 +41,7 @@ class Adapter:
         settings: Mapping[str, float] | None = None,
         views: int = 1,
         logit_scale: float = 100.0,
+        background: Collection[int] = (),
         backend: Backend = CPU,
         embeddings: Tensor | None = None,
     ) -> None:
@@ -55,6 +59,8 @@ class Adapter:
         self._state = {name: self._slot(name) for name in self.method.slots}
         self._state["text"].write(text)
         self._state["logit_scale"].write(array("f", [logit_scale]))
+        if "background" in self._state:
+            self.write("background", array("f", [row in background for row in range(classes)]))
         self._starting = self._session("start")
         self._keep(self._run_once(self._starting, {}))
         if not is_finite(self.read("text")):
@@ -77,8 +83,8 @@ class Adapter:
             self.embeddings.write(embeddings)
         self._step()
         rows: Any = self._results["answer"].read().tolist()
-        scores, classes, zero_shot_scores, zero_shot, reward, length = rows
-        _check_embedding(length[0])
+        scores, classes, zero_shot_scores, zero_shot, reward, sound = rows
+        _check_embedding(sound[0])
         if not math.isfinite(scores[0] + reward[0]):
             raise FrameError("its scores are not finite; check the method's settings")
         answer = Answer(tuple(map(int, classes)), tuple(scores), int(zero_shot[0]), zero_shot_scores[0], reward[0])
@@ -91,26 +97,22 @@ class Adapter:
         """Those of the last step, for every class."""
         return self._results["logits"].read()
 
-    def teach(self, label: int, embeddings: Any = None) -> None:
+    def teach(self, label: int, embeddings: Any = None, images: int = 1) -> None:
+        """`images` is how many the embedding is the mean of."""
         self.method.check_teachable()
         if embeddings is not None:
             self.embeddings.write(embeddings)
         self._teaching = self._teaching or self._session("teach")
-        one_hot, length = self._floats(self._sizes["classes"]), self._floats()
-        one_hot.write(self._mask([label]))
-        changed = self._run_once(self._teaching, {"label": one_hot, "length": length})
-        _check_embedding(length.read()[()])
+        counts, sound = self._floats(self._sizes["classes"]), self._floats()
+        counts.write(array("f", [images * (row == label) for row in range(self._sizes["classes"])]))
+        changed = self._run_once(self._teaching, {"label": counts, "sound": sound})
+        _check_embedding(sound.read()[()])
         self._keep(changed)
 
-    def unteach(self) -> None:
-        """Put all that teaching writes back to how it starts."""
+    def restart(self, names: Iterable[str]) -> None:
+        """Put these tensors back to how they start."""
         first = self._run_once(self._starting, {})
-        self._keep({name: first.get(name) or self._slot(name) for name in self.method.written_by("teach")})
-
-    def mark_background(self, classes: Collection[int]) -> None:
-        """Tell a method that cares which classes it will never see, as their frames are not learned from."""
-        if "background" in self._state:
-            self.write("background", self._mask(classes))
+        self._keep({name: first.get(name) or self._slot(name) for name in names})
 
     def read(self, name: str) -> memoryview:
         return self._state[name].read()
@@ -142,9 +144,6 @@ class Adapter:
         slot = self.method.slots[name]
         return self.backend.tensor(slot.shape(self._sizes), slot.dtype)
 
-    def _mask(self, classes: Collection[int]) -> array:
-        return array("f", [index in classes for index in range(self._sizes["classes"])])
-
     def _floats(self, *shape: int) -> Tensor:
         return self.backend.tensor(shape)
 
@@ -161,7 +160,6 @@ def _as_outputs(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {NEXT + name: tensor for name, tensor in state.items()}
 
 
-def _check_embedding(length: float) -> None:
-    """`length` is that of the embedding once the graph has rescaled it."""
-    if not abs(length - 1) < 1e-3:
+def _check_embedding(sound: float) -> None:
+    if not math.isfinite(sound):
         raise FrameError("its embedding is zero or not finite")

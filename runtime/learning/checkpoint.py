@@ -32,9 +32,8 @@ class Checkpoint:
     state: dict[str, StoredTensor]
     examples: tuple[Example, ...] = ()
     taught_is_stale: bool = False  # examples have come since `state` was copied, so all must be taught again
-    # What teaching had written when format 1 was left, and the classes of its rows. Merged examples are taught by it.
+    # What format 1 knew of its examples beyond their means. Teaching starts from these tensors.
     inherited: dict[str, StoredTensor] = field(default_factory=dict)
-    inherited_classes: dict[str, str] = field(default_factory=dict)
     framing: Framing = WHOLE
     camera: str | None = None  # the one that it watched last
     watched_until: dict[str, str] = field(default_factory=dict)  # format 1's place in each watched folder

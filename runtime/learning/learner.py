@@ -114,13 +114,17 @@ class Learner:
     def set_examples(self, examples: Iterable[Example]) -> None:
         """Be taught these examples and no others, in this order. Their labels are spelled as in `names`."""
         wanted, known = tuple(examples), len(self.examples)
+        before, after = _labelled_ids(self.examples), _labelled_ids(wanted)
         with self.edit():
-            goes_on = _labelled_ids(wanted[:known]) == _labelled_ids(self.examples)
             self.examples = wanted
-            if goes_on:
+            if after[:known] == before:
                 self._teach(wanted[known:])
             else:
                 self._teach_again()
+            # Frames that were labelled under a wrong example would go on spreading its mistake.
+            if any(self._taught_after.get(gone) != self.frames_learned for gone in set(before) - set(after)):
+                self.adapter.restart(self.adapter.method.led_by_examples())
+            self._taught_after = self._taught_after | dict.fromkeys(set(after) - set(before), self.frames_learned)
 
     def forget(self, ids: Collection[str]) -> None:
         if unknown := set(ids) - {example.id for example in self.examples}:
@@ -176,7 +180,6 @@ class Learner:
             },
             examples=self.examples,
             inherited=self._inherited if merged else {},
-            inherited_classes=self._inherited_classes if merged else {},
         )
 
     def progress(self) -> bytes:
@@ -187,7 +190,8 @@ class Learner:
     def edit(self) -> Iterator[None]:
         """If the block raises, every edit made in it is taken back. No frame may be learned from in it."""
         before, adapter = dict(vars(self)), self.adapter
-        taught = {name: adapter.read(name) for name in adapter.method.written_by("teach")}
+        edited = adapter.method.written_by("teach") + adapter.method.led_by_examples()
+        taught = {name: adapter.read(name) for name in edited}
         try:
             yield
         except BaseException:
@@ -211,13 +215,13 @@ class Learner:
             settings=policy.settings,
             views=feed.embeddings.shape[0] if feed.embeddings else 1,
             logit_scale=feed.logit_scale,
+            background=self._background,
             backend=feed.backend,
             embeddings=feed.embeddings,
         )
-        self.adapter.mark_background(self._background)
         self.examples = ()
         self._inherited = learned.inherited if learned else {}
-        self._inherited_classes = learned.inherited_classes if learned else {}
+        self._taught_after: dict[tuple[str, str], int] = {}  # for each new example, the frames learned before it
         if not learned:
             return
         kept = {class_key(name): name for name in self.names if name not in dropped}
@@ -227,7 +231,8 @@ class Learner:
             if (key := class_key(example.label)) in kept
         )
         unchanged = list(learned.classes.items()) == list(self.classes.items())
-        as_taught = unchanged and not dropped and not learned.taught_is_stale
+        same_settings = self.adapter.settings == self.adapter.method.resolve(learned.settings)
+        as_taught = unchanged and same_settings and not dropped and not learned.taught_is_stale
         names = self.adapter.method.written_by("step") + self.adapter.method.written_by("teach") * as_taught
         self._fill({name: learned.state[name] for name in names}, learned.classes, kept.values())
         if not as_taught:
@@ -252,15 +257,16 @@ class Learner:
             self.adapter.write(key, data)
 
     def _teach_again(self) -> None:
-        self.adapter.unteach()
-        if merged := [example.label for example in self.examples if example.merged]:
-            self._fill(self._inherited, self._inherited_classes, merged)
-        self._teach(example for example in self.examples if not example.merged)
+        self.adapter.restart(self.adapter.method.written_by("teach"))
+        if any(example.merged for example in self.examples):
+            for name, tensor in self._inherited.items():
+                self.adapter.write(name, tensor.data)
+        self._teach(self.examples)
 
     def _teach(self, examples: Iterable[Example]) -> None:
         rows, views = {name: row for row, name in enumerate(self.names)}, self.adapter.embeddings.shape[0]
         for example in examples:
-            self.adapter.teach(rows[example.label], example.embedding * views)
+            self.adapter.teach(rows[example.label], example.embedding * views, example.images)
 
     def _classify_blank(self, embeddings: Any, colour: Colour) -> Result:
         """It is never learned from: a night of black frames would crowd out the scene."""
@@ -297,16 +303,15 @@ def _among(answer: Answer, logits: memoryview, rows: Iterable[int]) -> Answer:
 def _is_consistent(stored: Checkpoint, method: Method, width: int) -> bool:
     """Whether its tensors and examples are those that the method has for its classes and settings."""
 
-    def fit(tensors: Mapping[str, StoredTensor], classes: Mapping[str, str], names: Iterable[str]) -> bool:
-        sizes = {**stored.settings, "classes": len(classes), "width": width}
+    def fit(tensors: Mapping[str, StoredTensor], names: Iterable[str]) -> bool:
+        sizes = {**stored.settings, "classes": len(stored.classes), "width": width}
         expected = {name: (method.slots[name].dtype, method.slots[name].shape(sizes)) for name in names}
         return {name: (tensor.dtype, tensor.shape) for name, tensor in tensors.items()} == expected
 
-    inherited = method.written_by("teach") if any(example.merged for example in stored.examples) else []
     return (
         all(math.isfinite(stored.settings.get(size, math.nan)) for size in method.sizes)
-        and fit(stored.state, stored.classes, method.slots)
-        and fit(stored.inherited, stored.inherited_classes, inherited)
+        and fit(stored.state, method.slots)
+        and fit(stored.inherited, set(stored.inherited) & set(method.written_by("teach")))
         and all(len(example.embedding) == 4 * width for example in stored.examples)
     )
 

@@ -21,6 +21,7 @@ class StateTensor:
     dtype: str
     written_by: str  # "step", "teach" or "runtime"
     from_text: bool
+    from_examples: bool
     show: str
 
     @property
@@ -45,6 +46,10 @@ class Method:
 
     def written_by(self, writer: str) -> list[str]:
         return [name for name, slot in self.slots.items() if slot.written_by == writer]
+
+    def led_by_examples(self) -> list[str]:
+        """What the step learns from labels in which the examples had a say."""
+        return [name for name, slot in self.slots.items() if slot.from_examples]
 
     def graph(self, role: str) -> Path:
         return GRAPHS / f"{self.name}.{role}.onnx"

@@ -11,11 +11,10 @@ from dataclasses import replace
 from typing import Any
 
 from bpre.runtime.learning.checkpoint import Checkpoint, StoredTensor
+from bpre.runtime.learning.steady_migration import steady_from_1
 
 About = dict[str, Any]
 Tensors = dict[str, StoredTensor]
-
-_TAUGHT_IN_1 = ("taught", "example_sum", "example_means", "example_lengths", "example_metric", "example_misses")
 
 
 def _from_format_1(about: About, tensors: Tensors) -> tuple[About, Tensors]:
@@ -32,32 +31,24 @@ def _from_format_1(about: About, tensors: Tensors) -> tuple[About, Tensors]:
     added = {"logit_scale": StoredTensor("float32", (), struct.pack("f", 100))}
     if examples:
         added["examples/embeddings"] = StoredTensor("float32", (len(examples), about["width"]), means.tobytes())
-        added |= {f"inherited/{name}": tensors[name] for name in _TAUGHT_IN_1 if name in tensors}
     return {
         **{key: about[key] for key in ("backbone", "weights", "method", "settings", "classes")},
         "state_version": 1,
         "examples": examples,
-        "inherited_classes": about["classes"] if examples else {},
         "framing": {"region": None, "fit": "crop", "frame_size": None},
         "camera": None,
         "watched_until": about["notes"],
     }, tensors | added
 
 
-def _with_visual_marks(examples: str) -> Callable[[Checkpoint], Checkpoint]:
+def _bpre_from_1(old: Checkpoint) -> Checkpoint:
     """In state 1 teaching wrote the prototypes itself, so they already hold the examples that there are."""
-
-    def migrate(old: Checkpoint) -> Checkpoint:
-        marks = array("f", [old.tensor(examples)[row, 0] for row in range(len(old.classes))])
-        return replace(
-            old, state={**old.state, "visual_marks": StoredTensor("float32", (len(marks),), marks.tobytes())}
-        )
-
-    return migrate
+    marks = array("f", [old.tensor("example_sum")[row, 0] for row in range(len(old.classes))])
+    return replace(old, state={**old.state, "visual_marks": StoredTensor("float32", (len(marks),), marks.tobytes())})
 
 
 FORMAT_MIGRATIONS: dict[int, Callable[[About, Tensors], tuple[About, Tensors]]] = {1: _from_format_1}
 STATE_MIGRATIONS: dict[tuple[str, int], Callable[[Checkpoint], Checkpoint]] = {
-    ("bpre", 1): _with_visual_marks("example_sum"),
-    ("bpre-steady", 1): _with_visual_marks("example_means"),
+    ("bpre", 1): _bpre_from_1,
+    ("bpre-steady", 1): steady_from_1,
 }

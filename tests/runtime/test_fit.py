@@ -40,8 +40,7 @@ def cropped(request, bundle, examples, photos, tmp_path):
     if request.param == "merged":
         pairs = zip(stored.examples[::2], stored.examples[1::2], strict=True)
         merged = tuple(replace(a, id=a.label, origin=None, folder=None, merged=(a.id, b.id)) for a, b in pairs)
-        taught = {name: stored.state[name] for name in classifier.learner.adapter.method.written_by("teach")}
-        stored = replace(stored, examples=merged, inherited=taught, inherited_classes=stored.classes)
+        stored = replace(stored, examples=merged)
     write_checkpoint(tmp_path / "state", stored, None)
     return tmp_path / "state"
 

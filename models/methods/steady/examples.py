@@ -1,6 +1,8 @@
 """What `bpre-steady` does with labelled examples. Only teaching writes this state, so no stream can wash it out.
 
-The examples make a Gaussian classifier: a mean for each class, and a metric from how they vary within their classes.
+Two classifiers share the work. A kernel regression passes through the latest examples exactly and fades with distance,
+so a correction holds and stays where it was made. A Gaussian one holds every example, and counts as far as examples have
+been seen to predict each other.
 """
 
 from typing import NamedTuple
@@ -8,98 +10,107 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from bpre.models.methods.base import Settings, Slot, State
-from bpre.models.methods.parts import NEVER, count, project, retaught, zero_shot
+from bpre.models.methods.base import Setting, Settings, Slot, State
+from bpre.models.methods.parts import NEVER, advance, count, dot, positions, project
+from bpre.models.methods.steady.gaussian import GAUSSIAN_SLOTS, add_to_gaussian
 
-EXAMPLE_RIDGE = 0.012
-EXAMPLE_GAIN = 1.6  # an example's weight in its class's prototype
-MOST_EXAMPLES = 50  # that count there
-UNLEARNED_GAIN = 2  # times `example_weight`, added while the prototypes have not learned from frames
-NEAR = 1e-3  # in the examples' metric, nothing is nearer than this
-ENOUGH = 5  # examples with which a class counts as fully taught
-HALF_WEIGHT = 5.5  # examples for each taught class at which they have half of `example_weight`
-SLACK_POWER = 0.65  # a mean of few frames is further from every frame; 1 would allow for that in full
-CLAIM_WEIGHT, CLAIM_MARGIN, CLAIM_BONUS = 0.41, 0.37, 0.13  # of the taught classes against the others
-ALL_NAMES_POWER, OWN_NAME_POWER = 0.23, 0.14  # how fast trust in a name falls as all names, and it, miss examples
+NOISE = 1e-3  # added to each example's likeness to itself, so that twins do not make the kernel singular
+UNTESTED = 2 / 3  # the chance given to a class's only example, which no other can predict
 
+EXAMPLE_SIZE = {"examples": Setting(512, 2, 2048, "latest examples that are answered exactly; older ones still count")}
 EXAMPLE_SLOTS = {
-    "taught": Slot(("classes",), "int64", written_by="teach", show="examples"),
-    "example_means": Slot(("classes", "width"), written_by="teach"),
-    "example_lengths": Slot(("classes",), written_by="teach"),  # of the means, squared, in the examples' metric
-    "example_metric": Slot(("width", "width"), written_by="teach"),
-    # The chance that the names gave to other classes, summed
-    "example_misses": Slot(("classes",), written_by="teach", from_text=True),
+    **GAUSSIAN_SLOTS,
+    "example_frames": Slot(("examples", "width"), written_by="teach"),
+    "example_labels": Slot(("classes", "examples"), written_by="teach"),  # one-hot; zeros in an empty place
+    "example_inverse": Slot(("examples", "examples"), written_by="teach"),  # of the examples' kernel
+    "example_cursor": Slot((), "int64", written_by="teach"),
+    "gaussian_say": Slot((), written_by="teach"),
+    "example_closeness": Slot((), written_by="teach"),  # one over how near the examples are to each other
+    "untaught_shares": Slot(("classes",), written_by="teach"),  # of the taught classes' evidence
+    "example_floors": Slot(("classes",), written_by="teach"),  # where a class starts that has no words
 }
 
 
-def add_example(state: State, example: Tensor, label: Tensor) -> State:
-    shots, means, metric = state["taught"].float(), state["example_means"], state["example_metric"]
-    before, residual = (label * shots).sum(), example - label[None, :] @ means
-    dual, weight = residual @ metric, before / (before + 1)  # Welford's update of the scatter, made on its inverse
-    cut = dual * (weight / (1 + weight * (dual * residual).sum())).sqrt()
-    means, metric = means + label[:, None] * residual / (before + 1), metric - cut.T * cut
-    own = label[None, :] @ means
-    lengths = state["example_lengths"] - project(means, cut).square()
+def floors(text: Tensor, taught: Tensor, lead: Tensor | float) -> Tensor:
+    """A class with no words starts `lead` behind the names, and cannot win at all until it has an example."""
+    return torch.where(text.abs().sum(1) > 0, 0.0, torch.where(taught > 0, -lead, NEVER))
+
+
+def likeness(frames: Tensor, frame: Tensor, settings: Settings) -> Tensor:
+    """The kernel (1, examples). A power below 1 gives it a sharp peak, which tells apart frames that barely differ."""
+    distances = (1 - frame @ frames.T).clamp(min=1e-12)
+    return (-settings["example_decay"] * distances ** settings["example_power"]).exp()
+
+
+def add_example(state: State, example: Tensor, label: Tensor, settings: Settings) -> State:
+    gaussian = add_to_gaussian(state, example, label)
+    one_hot, taught = label / label.sum(), gaussian["taught"]
+    cursor = state["example_cursor"]
+    place = (positions(state["example_frames"]) == cursor).float()[None, :]  # 1, examples
+    labels = state["example_labels"] * (1 - place) + one_hot[:, None] * place
+    inverse = _replaced(state["example_inverse"], place, likeness(state["example_frames"], example, settings))
+    has_examples = (taught > 0).float()
+    guesses = _left_out(labels, inverse)
     return {
-        "taught": state["taught"] + label.long(),
-        "example_means": means,
-        "example_lengths": torch.where(label > 0, (own @ metric * own).sum(), lengths),
-        "example_metric": metric,
-        "example_misses": state["example_misses"] + label * (1 - zero_shot(state, example).softmax(0)),
+        **gaussian,
+        "example_frames": state["example_frames"].index_copy(0, cursor[None], example),
+        "example_labels": labels,
+        "example_inverse": inverse,
+        "example_cursor": advance(cursor, count(place[0])),
+        "gaussian_say": settings["gaussian_pull"] * _gaussian_trust(labels, guesses, taught.float()),
+        "example_closeness": labels.sum() / guesses.sum().clamp(min=NOISE),
+        "untaught_shares": (1 - has_examples) * settings["untaught_share"] / has_examples.sum().sqrt(),
+        "example_floors": floors(state["text"], taught.float(), settings["example_pull"]),
     }
 
 
-def anchors(state: State) -> tuple[Tensor, Tensor]:
-    """What each class's prototype starts from (BPRE's Eq. 9): the mean of its examples, and that mean's weight."""
-    return state["example_means"], EXAMPLE_GAIN * state["taught"].float().clamp(max=MOST_EXAMPLES)
+def _replaced(inverse: Tensor, place: Tensor, likenesses: Tensor) -> Tensor:
+    """The kernel's inverse without the example at the one-hot `place` (1, examples), and then with a new one there."""
+    old, others = place @ inverse, 1 - place
+    inverse = (inverse - old.T * old / dot(old, place).clamp(min=NOISE)) * others * others.T
+    blend = likenesses @ inverse
+    rest = (1 - dot(blend, likenesses)).clamp(min=0) + NOISE
+    return inverse + (blend - place).T * (blend - place) / rest
 
 
-def _measure(state: State, point: Tensor) -> tuple[Tensor, Tensor]:
-    """`point` (1, width) times the examples' metric, and its squared distance in it to each class's mean."""
-    dual = point @ state["example_metric"]
-    squares = (dual * point).sum() - 2 * project(state["example_means"], dual) + state["example_lengths"]
-    return dual, squares.clamp(min=NEAR)
+def _left_out(labels: Tensor, inverse: Tensor) -> Tensor:
+    """What the kernel would say of each example (classes, examples) from the others alone."""
+    index = positions(inverse)
+    diagonal = torch.where(index[:, None] == index[None, :], inverse, 0.0).sum(0, keepdim=True)
+    return labels - labels @ inverse / diagonal.clamp(min=NOISE)
+
+
+def _gaussian_trust(labels: Tensor, guesses: Tensor, taught: Tensor) -> Tensor:
+    """From 0 to 1. Corrections are odd cases that say little of each other, and their means would mislead.
+
+    The Gaussian also needs examples of every class. But the share of examples that it alone holds is always trusted.
+    """
+    right = labels * (guesses >= guesses.amax(0, keepdim=True)).float()
+    held = labels.sum(1)
+    skill = torch.where(held > 1, right.sum(1), UNTESTED * held).sum() / held.sum()
+    coverage = (taught > 0).float().mean()
+    return ((skill * coverage) ** 4 + 1 - held.sum() / taught.sum()).clamp(max=1)
 
 
 class Correction(NamedTuple):
-    """How the examples correct the logits that class names give to one frame. With none taught, they don't."""
+    """What the examples say of one frame. With none taught, nothing."""
 
-    distrust: Tensor  # classes: 0 where the name fitted the examples, 1 where it missed them all
-    nearness: Tensor  # classes: 0 for a class without examples
-    coverage: Tensor  # 0 with no examples, 1 with enough for every class
+    unexplained: Tensor  # 1, width: the frame less the blend of examples that is most like it. The names judge this
+    free: Tensor  # 1 far from every example, 0 among them
+    evidence: Tensor  # classes
 
     @classmethod
-    def of(cls, state: State, feature: Tensor, settings: Settings) -> "Correction":
-        """Distances count as ratios, which suits a still scene with tiny changes as well as a varied stream."""
-        counts = state["taught"].float()
-        mass = (state["mass"] + counts.sum()).clamp(min=1e-9)  # the examples show the stream too
-        mean = (state["mass"] * state["stream_mean"] + counts[None, :] @ state["example_means"]) / mass
-        taught, shots = counts > 0, counts.clamp(min=1)
-        (dual, to_class), (mean_dual, apart) = _measure(state, feature), _measure(state, mean)
-        to_mean = ((dual - mean_dual) * (feature - mean)).sum().clamp(min=NEAR)
-
-        slack = (1 + 1 / shots) / (1 + 1 / mass.clamp(min=1))
-        ratios = torch.where(taught, (to_mean / to_class).log() + SLACK_POWER * slack.log(), NEVER)
-        # A class without examples has no distance to compare, so the taught ones must beat the stream's own mean.
-        claim = (ratios - (1 + CLAIM_MARGIN * apart / to_class).log()).amax(0) + CLAIM_BONUS
-        support = counts.sum() / (counts.sum() + HALF_WEIGHT * taught.float().sum()).clamp(min=1)
-        real = 1 - state["background"]
-        coverage = (real * counts / ENOUGH).clamp(max=1).sum() / real.sum()
-        # The prototypes carry part of what examples teach, but only once frames have been learned from. Under --freeze
-        # none are, so the examples take that part on themselves.
-        unlearned = torch.maximum(counts.sum() / mass, retaught(state, state["example_means"])[1].float().mean())
-        weight = settings["example_weight"] * (1 + UNLEARNED_GAIN * coverage * unlearned)
-        nearness = weight * support * (ratios - ratios.amax(0) + CLAIM_WEIGHT * claim)
-
-        misses, classes = state["example_misses"], count(counts)
-        above_chance = (1 - misses.sum() / counts.sum().clamp(min=1) * classes / (classes - 1)).clamp(min=1e-3)
-        fit = above_chance**ALL_NAMES_POWER * (1 - misses / shots).clamp(min=1e-4) ** OWN_NAME_POWER
-        return cls(
-            distrust=torch.where(taught, 1 - fit, 0.0),
-            nearness=torch.where(taught, nearness, 0.0),
-            coverage=coverage,
-        )
-
-    def correct(self, logits: Tensor) -> Tensor:
-        """A class whose name fails starts level with the best name, and its examples decide."""
-        return logits + self.distrust * (logits.amax(0) - logits) + self.nearness
+    def of(cls, state: State, frame: Tensor, settings: Settings) -> "Correction":
+        likenesses = likeness(state["example_frames"], frame, settings)
+        blend = likenesses @ state["example_inverse"]  # 1, examples
+        near = blend.sum()
+        # Evidence is weighed against its own doubt, which vanishes at an example: there nothing else can outvote it.
+        doubt = (1 - dot(blend, likenesses)).clamp(min=NOISE).sqrt()
+        # The Gaussian has less to say of a frame that is further from the examples than they are from each other.
+        say = state["gaussian_say"] * (near * state["example_closeness"]).clamp(0.0, 1.0)
+        evidence = (settings["example_pull"] / doubt) * project(state["example_labels"], blend)
+        evidence = evidence + say * (project(state["gaussian_weights"], frame) + state["gaussian_offsets"])
+        # Without a share in it, a class that has no examples would lose every frame that is near any example.
+        evidence = evidence + state["untaught_shares"] * evidence.sum()
+        unexplained = torch.addmm(frame, blend, state["example_frames"], alpha=-1)
+        return cls(unexplained, 1 - near, evidence + state["example_floors"])

@@ -1,27 +1,17 @@
-"""The streams on which benchmarks/steady.py measures a method. Each function gives the tasks of one data set."""
+"""Streams made of stored photo embeddings. Each function gives the tasks of one data set."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from playing import UNSCORED, Task
 
 from bpre.cli.evaluation.orders import NOISE, Playlist, make_stream, take_examples, unit
 
 KINDS = ("shuffled", "longtail", "few", "idle", "sorted", "bursts", "small", "repeats")
 SEEDS = range(3)
-UNSCORED = -1
-
-
-@dataclass(frozen=True)
-class Task:
-    kind: str
-    text: np.ndarray  # classes, width
-    frames: np.ndarray  # length, width
-    labels: np.ndarray  # length
-    examples: list[tuple[int, np.ndarray]] = field(default_factory=list)
-    taught_at: int = 0  # frames before the examples
-    learned: float = np.inf  # frames learned from; each one after them is answered as if it came next
+SETS = ("caltech101", "dtd10", "eurosat", "potato", "sketch", "trashnet", "ucf101")
+TAUGHT_SETS = (*SETS, "steel")  # steel's names are at chance
 
 
 class Data:
@@ -45,18 +35,8 @@ def noisy(frames: np.ndarray, noise: float, random: np.random.Generator) -> np.n
     return unit(frames + noise * random.standard_normal(frames.shape, dtype=np.float32))
 
 
-def orders(data: Data, other: Data) -> Iterator[Task]:
+def orders(data: Data) -> Iterator[Task]:
     return (data.task(kind, data.stream(kind, seed)) for kind in KINDS for seed in SEEDS)
-
-
-def small(data: Data, other: Data) -> Iterator[Task]:
-    """Two to four classes with similar names, drawn afresh, in each order and as a short stream."""
-    for kind in ("90 frames", "shuffled", "longtail", "idle", "sorted", "bursts"):
-        for seed in range(100, 106):
-            chosen = make_stream("small", seed, data.labels, data.text)
-            frames = chosen.frames[: 90 if kind == "90 frames" else 450]
-            order = make_stream(kind.replace("90 frames", "shuffled"), seed, data.labels[frames], data.text)
-            yield data.task(kind, Playlist(frames[order.frames], chosen.classes))
 
 
 def stress(data: Data, other: Data) -> Iterator[Task]:
@@ -77,6 +57,9 @@ def stress(data: Data, other: Data) -> Iterator[Task]:
         first, first_labels = other.shuffled(seed, 600)
         both = np.r_[first_labels + len(data.text), labels]
         yield Task("move", np.r_[data.text, other.text], np.r_[first, frames], both)
+
+        settled = np.r_[[UNSCORED] * 650, labels[50:]]
+        yield Task("old scene", data.text, np.r_[first, frames], settled)
 
         yield Task("noisier", data.text, noisy(frames[:200].repeat(10, 0), 2 * NOISE, random), labels[:200].repeat(10))
 
@@ -104,16 +87,7 @@ def gate(data: Data, noise: float, random: np.random.Generator) -> tuple[np.ndar
     return pair, noisy(unit(np.c_[1 - blend, blend] @ data.embeddings[ends]), noise, random), states
 
 
-def videos(data: Data, other: Data) -> Iterator[Task]:
-    """UCF101's clips, with those cut from one video (v_Class_g01_c01, _c02, ...) played together."""
-    groups = np.array([name.rpartition("_c")[0] for name in data.stored["files"]])
-    for seed in SEEDS:
-        shuffled = np.random.default_rng(seed).permutation(np.unique(groups))
-        frames = np.concatenate([np.flatnonzero(groups == group) for group in shuffled])
-        yield data.task("by video", Playlist(frames, np.arange(len(data.text))))
-
-
-def taught(data: Data, other: Data) -> Iterator[Task]:
+def taught(data: Data) -> Iterator[Task]:
     """In stored order. Each class's first frames are its examples."""
     stream = data.stream("stored", 0)
     for kind, shots, step, start, length in (
@@ -127,3 +101,13 @@ def taught(data: Data, other: Data) -> Iterator[Task]:
         frames = rest.frames[:length]
         labels = np.where(np.arange(len(frames)) < start, UNSCORED, data.labels[frames])
         yield Task(kind, data.text, data.embeddings[frames], labels, shown, start)
+
+
+def gaussian_accuracy(task: Task) -> float:
+    """That of class means with a shrunk shared covariance, added to the names' logits at the best of three weights."""
+    labels, frames = (np.array(column) for column in zip(*task.examples, strict=True))
+    means = np.stack([frames[labels == label].mean(0) for label in range(len(task.text))])
+    scatter, width = (frames - means[labels]).T @ (frames - means[labels]), frames.shape[1]
+    weights = width * means @ np.linalg.inv(scatter + scatter.trace() / (len(frames) - 1) * np.eye(width))
+    names, scores = task.logit_scale * task.frames @ task.text.T, task.frames @ weights.T - (weights * means).sum(1) / 2
+    return max(100 * float(np.mean((names + weight * scores).argmax(1) == task.labels)) for weight in (0.01, 0.1, 1))

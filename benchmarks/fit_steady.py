@@ -1,0 +1,118 @@
+"""Fit the constants of bpre-steady, on its shipped graphs.
+
+python benchmarks/fit_steady.py PHOTOS CAMERAS
+
+PHOTOS holds <set>.vit-b16.npz, and CAMERAS what camera_tasks.py wrote. It takes about half an hour of one core.
+
+Each constant is tried one step below and one above its guess, on every source and set. It then moves towards the top
+of the parabola through those three scores. The trials do not depend on any result, so leaving a source out of the sum
+leaves it out of the fit. That gives left_out.json. Afterwards, run python -m bpre.export.methods bpre-steady
+"""
+
+import argparse
+import json
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import camera_tasks
+import numpy as np
+import photo_tasks
+from playing import Task, mean_figures
+
+FITTED = Path(__file__).parents[1] / "models" / "methods" / "steady" / "fitted.json"
+LEFT_OUT = Path(__file__).with_name("left_out.json")
+GUESSES = {  # each with the factor that is one step
+    "first_variance": (9, 2),
+    "maturity": (6, 2),
+    "centring": (0.15, 1.7),
+    "neighbour_floor": (0.8, 1.5),
+    "prototype_pull": (1.7, 1.4),
+    "rare_share": (0.1, 2.5),
+    "sharpness": (8, 1.5),
+    "reward_power": (2, 2.5),
+    "run_odds": (-3, 1.6),
+    "run_learning": (0.2, 2),
+    "run_jump": (2, 1.6),
+    "prior_weight": (0.5, 1.6),
+    "scene_shift": (0.2, 1.25),
+    "example_decay": (10, 1.4),
+    "example_power": (0.75, 1.15),
+    "example_pull": (2, 1.5),
+    "gaussian_pull": (20, 1.6),
+    "untaught_share": (0.4, 1.7),
+    "score_sharpness": (1.5, 1.4),
+}
+OF_EXAMPLES = ("example_decay", "example_power", "example_pull", "gaussian_pull", "untaught_share")
+CAMERA_WEIGHTS = {"names": 0.5, "backwards": 0.5, "corrected": 1.5, "old scene": 0.2, "night, taught by day": 0.1}
+PHOTO_WEIGHTS = dict.fromkeys(photo_tasks.KINDS, 0.06) | {"5": 0.4, "1": 0.05, "5, half the classes": 0.05}
+CALIBRATION_WEIGHT = 0.1
+CAUTION = 0.5  # points that a whole step must gain to be taken in full; the scores are noisy
+LONGEST_STREAM = 700  # frames of a photo set
+
+
+def tasks_of(name: str, photos: Path, cameras: Path) -> list[Task]:
+    if name not in photo_tasks.TAUGHT_SETS:
+        source, other = camera_tasks.source_and_other(cameras, name)
+        every = [*camera_tasks.usual(source), *camera_tasks.stress(source, other)]
+        return [task for task in every if task.kind in (*CAMERA_WEIGHTS, "lone")]
+    data = photo_tasks.Data(photos / f"{name}.vit-b16.npz")
+    every = [*photo_tasks.taught(data), *(photo_tasks.orders(data) if name in photo_tasks.SETS else ())]
+    chosen: list[Task] = []
+    for task in every:  # as many streams of each kind as it takes to have enough frames
+        if task.kind in PHOTO_WEIGHTS and sum(len(t.frames) for t in chosen if t.kind == task.kind) < LONGEST_STREAM:
+            step = -(-len(task.frames) // (2 * LONGEST_STREAM))
+            rows = slice(None, None, step) if task.kind == "sorted" else slice(LONGEST_STREAM)
+            chosen.append(replace(task, frames=task.frames[rows], labels=task.labels[rows]))
+    return chosen
+
+
+def score(tasks: list[Task], constants: dict[str, float]) -> float:
+    total = 0.0
+    for kind, figures in mean_figures(tasks, constants).items():
+        total += CAMERA_WEIGHTS.get(kind, 0) * figures["recall_gain"] + PHOTO_WEIGHTS.get(kind, 0) * figures["gain"]
+        total += min(figures["gain"], 0) * (kind == "lone")
+        total -= CALIBRATION_WEIGHT * figures["calibration"] * (kind in ("names", "corrected", "shuffled"))
+    return total
+
+
+def moved(steps: dict[str, float]) -> dict[str, float]:
+    return {name: float(f"{guess * step ** steps.get(name, 0):.3g}") for name, (guess, step) in GUESSES.items()}
+
+
+def trials(name: str, photos: Path, cameras: Path) -> np.ndarray:
+    """On one source or set, what a step down and a step up gain (constants, 2)."""
+    every = tasks_of(name, photos, cameras)
+    taught = [task for task in every if task.examples or task.corrections]
+    subsets = {False: (every, score(every, moved({}))), True: (taught, score(taught, moved({})))}
+    gains = []
+    for constant in GUESSES:
+        tasks, centre = subsets[constant in OF_EXAMPLES]
+        gains.append([score(tasks, moved({constant: step})) - centre for step in (-1, 1)])
+    print(name, json.dumps(dict(zip(GUESSES, np.round(gains, 2).tolist(), strict=True))), flush=True)
+    return np.array(gains)
+
+
+def fit(gains: list[np.ndarray]) -> dict[str, float]:
+    down, up = 2 * np.mean(gains, 0).T  # twice, so that cameras and photos each count about as a mean
+    steps = (up - down) / 2 / (np.maximum(-up - down, 0) + CAUTION)
+    return moved(dict(zip(GUESSES, steps.clip(-1, 1), strict=True)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("cameras", type=Path)
+    arguments = parser.parse_args()
+    names = [*camera_tasks.source_names(arguments.cameras), *photo_tasks.TAUGHT_SETS]
+    with ProcessPoolExecutor() as pool:
+        found = pool.map(partial(trials, photos=arguments.photos, cameras=arguments.cameras), names)
+        gains = dict(zip(names, found, strict=True))
+    left_out = {name: fit([gains[other] for other in names if other != name]) for name in names}
+    FITTED.write_text(json.dumps(fit(list(gains.values())), indent=1) + "\n")
+    LEFT_OUT.write_text(json.dumps(left_out, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+"""From state 1 of `bpre-steady` to state 2. Like every migration, it is pure and never changes.
+
+State 1 kept sums of frames and the inverse of their second moments. Their product is state 2's prototypes.
+"""
+
+import math
+import operator
+from array import array
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+from bpre.runtime.learning.checkpoint import Checkpoint, StoredTensor
+
+RIDGE, EXAMPLE_RIDGE = 3.0, 0.012  # of the two inverses
+QUEUE, EXAMPLES = 256, 512
+KEPT_SETTINGS = ("patience", "horizon", "repeat_distance")
+RESCALED_SETTINGS = {"run_weight": (1 / 1.3, 10), "prior_weight": (0.45 / 0.78, 2)}  # factor, highest value
+
+
+def steady_from_1(old: Checkpoint) -> Checkpoint:
+    read: Any = {name: tensor.values().tolist() for name, tensor in old.state.items()}
+    classes, width = old.state["text"].shape
+    prototypes = [
+        [seen / weight * sum(map(operator.mul, row, sums)) for row in read["metric"]] if weight * seen else [0] * width
+        for sums, weight, seen in zip(read["visual"], read["visual_weights"], read["seen"], strict=True)
+    ]
+    cursor = read["memory_cursor"]
+    latest = (read["memory"][cursor:] + read["memory"][:cursor])[-QUEUE:]  # oldest first, after any empty places
+    variance = sum(read["squares"]) / max(sum(read["watched"]) * (classes - 1) / classes, 1)
+    fresh = {
+        (): ("real_classes", "gaussian_say", "example_closeness", "shift", "held_reward", "run_evidence"),
+        (classes,): (
+            *("name_shares", "barred", "wordless", "untaught_shares", "example_floors", "gaussian_offsets"),
+            *("held_surprise", "held_chances", "held_target", "belief"),
+        ),
+        (1, width): ("held_frame", "held_direction"),
+        (classes, width): ("names", "example_means", "example_novelties", "gaussian_weights"),
+        (width, width): ("example_explained",),
+        (EXAMPLES, width): ("example_frames",),
+        (classes, EXAMPLES): ("example_labels",),
+        (EXAMPLES, EXAMPLES): ("example_inverse",),
+    }
+    kept = ("text", "logit_scale", "frames", "background", "taught", "stream_mean", "seen")
+    state = {
+        **{
+            name: StoredTensor("float32", shape, bytes(4 * math.prod(shape)))
+            for shape in fresh
+            for name in fresh[shape]
+        },
+        **{name: old.state[name] for name in kept},
+        "example_cursor": StoredTensor("int64", (), bytes(8)),
+        "prototypes": _floats(chain(*prototypes), classes, width),
+        "rewarded": old.state["seen"],
+        "explained": _explained(read["metric"], RIDGE),
+        "queue": _floats(chain(*latest), QUEUE, width),
+        "queue_rewards": _floats((any(row) * (place + 1) / QUEUE for place, row in enumerate(latest)), QUEUE),
+        "name_variance": _floats([variance]),
+    }
+    settings = {name: value for name, value in old.settings.items() if name in KEPT_SETTINGS}
+    for name, (factor, highest) in RESCALED_SETTINGS.items():
+        if name in old.settings:
+            settings[name] = min(factor * old.settings[name], highest)
+    return replace(
+        old,
+        state=state,
+        settings={"queue": QUEUE, "examples": EXAMPLES, **settings},
+        # How the examples varied within their classes. Teaching adds their means, which the records hold.
+        inherited={"example_explained": _explained(read["example_metric"], EXAMPLE_RIDGE)} if old.examples else {},
+        taught_is_stale=True,
+    )
+
+
+def _explained(inverse: list[list[float]], ridge: float) -> StoredTensor:
+    values = ((down == across) - ridge * value for down, row in enumerate(inverse) for across, value in enumerate(row))
+    return _floats(values, len(inverse), len(inverse))
+
+
+def _floats(values: Iterable[float], *shape: int) -> StoredTensor:
+    return StoredTensor("float32", shape, array("f", values).tobytes())
