@@ -1,8 +1,9 @@
 """How closely bundles' CPU image encoders follow fp32 on a whole data set, from the image files on.
 
-    python benchmarks/fidelity.py SET.npz IMAGES MODEL [MODEL ...] [--exact]
+    python benchmarks/fidelity.py SET.npz IMAGES MODEL [MODEL ...] [--exact] [--fit crop]
 
 SET.npz holds `files` (paths under IMAGES), `labels`, `text` (the class prototypes) and the reference `embeddings`.
+--fit must be the one that those embeddings were made with.
 """
 
 import argparse
@@ -13,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from bpre.runtime.backends.cpu import CPU
-from bpre.runtime.imaging.framing import fit_image
+from bpre.runtime.imaging.framing import FITS, Framing, fit_image
 from bpre.runtime.imaging.pictures import read_image
 from bpre.runtime.model.bundle import Bundle
 from bpre.runtime.model.encoders import ImageEncoder
@@ -24,12 +25,12 @@ def unit(rows):
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
-def encode(encoders, paths):
+def encode(encoders, paths, framing):
     """Each encoder's embeddings of the files, and its median CPU time in milliseconds."""
     size = encoders[0].pixels.shape[1]
     embeddings, seconds = [[] for _ in encoders], [[] for _ in encoders]
     for path in paths:
-        pixels = fit_image(read_image(path, size), size).tobytes()
+        pixels = fit_image(read_image(path, size, framing), size, framing).tobytes()
         for encoder, found, spent in zip(encoders, embeddings, seconds, strict=True):
             encoder.pixels.write(pixels)
             start = time.process_time()
@@ -61,6 +62,7 @@ def main():
     parser.add_argument("images", type=Path)
     parser.add_argument("models", nargs="+")
     parser.add_argument("--exact", action="store_true", help="take the first model's fp32 graph as the reference")
+    parser.add_argument("--fit", choices=FITS, help="by default, the first model's")
     parser.add_argument("--limit", type=int, help="only the first images")
     parser.add_argument("--save", type=Path, help="keep the embeddings (models, images, width) in this .npy file")
     options = parser.parse_args()
@@ -70,7 +72,8 @@ def main():
     encoders = [ImageEncoder(bundle, CPU) for bundle in bundles]
     if options.exact:
         encoders.append(ImageEncoder(bundles[0], CPU, precision="fp32"))
-    embeddings, times = encode(encoders, [options.images / file for file in data["files"][chosen]])
+    framing = Framing(fit=options.fit or bundles[0].image.fit)
+    embeddings, times = encode(encoders, [options.images / file for file in data["files"][chosen]], framing)
     if options.save:
         np.save(options.save, embeddings)
     reference = embeddings[-1] if options.exact else unit(data["embeddings"][chosen])

@@ -22,11 +22,11 @@ ort = onnxruntime()  # before anything else imports it, so that its telemetry st
 sys.modules["openvino_telemetry"] = None  # and OpenVINO's
 
 import numpy as np
-import open_clip
 import openvino
 import torch
 from onnxruntime.quantization import quantize_dynamic
 
+from bpre.cli.benchmark.pytorch import open_clip_transform
 from bpre.export.graph import to_onnx
 from bpre.export.weights import load_clip
 from bpre.models.reference import ReferenceBpre
@@ -106,7 +106,7 @@ def unit(rows):
 
 
 def frames_table(clip, classifiers, files, rounds):
-    transform = open_clip.image_transform(224, is_train=False)
+    transform = open_clip_transform(classifiers[0].model.bundle.image)
     tensors = [transform(read_image(file, 1 << 16))[None].numpy() for file in files]
     with tempfile.TemporaryDirectory() as folder:
         encoders = peers(clip, Path(folder))
@@ -171,13 +171,12 @@ def steps_table(classifier, files):
 
 def text_line(clip, classifier, path):
     prompts = [prompt for group in read_classes(path).prompts for prompt in group]
-    start = time.perf_counter()
-    encode_tokens(
-        classifier.model.bundle, [classifier.model.backend], Tokenizer(classifier.model.bundle).encode(prompts)
-    )
+    bundle, start = classifier.model.bundle, time.perf_counter()
+    ids = Tokenizer(bundle).encode(prompts)
+    encode_tokens(bundle, [classifier.model.backend], ids)
     middle = time.perf_counter()
     with torch.inference_mode():
-        for batch in open_clip.get_tokenizer("ViT-B-16")(prompts).split(64):
+        for batch in torch.tensor([bundle.text.padded(row, bundle.text.context_length) for row in ids]).split(64):
             clip.encode_text(batch)
     ours, theirs = middle - start, time.perf_counter() - middle
     print(f"\n{len(prompts):,} prompts: bpre {ours:.1f} s, open_clip {theirs:.1f} s, {theirs / ours:.1f}x")

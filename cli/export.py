@@ -1,4 +1,4 @@
-"""`bpre export`: from CLIP's weights to a bundle that a device can run."""
+"""`bpre export`: from a backbone's weights to a bundle that a device can run."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +7,7 @@ import typer
 
 from bpre.models.backbones import BACKBONES
 from bpre.runtime.errors import UsageError, require
-from bpre.runtime.model.bundle import DEFAULT_MODEL, PRECISIONS, default_folder
+from bpre.runtime.model.bundle import DEFAULT_MODEL, PRECISIONS, TOKENIZER, default_folder
 
 
 def export(
@@ -24,10 +24,10 @@ def export(
         Path | None, typer.Option(help="A local open_clip or OpenAI weights file, in place of the download.")
     ] = None,
     gelu: Annotated[
-        bool, typer.Option("--gelu", help="The --weights were trained with GELU (as LAION's were), not QuickGELU.")
+        bool, typer.Option("--gelu", help="The --weights are a CLIP's with GELU (as LAION's are), not QuickGELU.")
     ] = False,
 ) -> None:
-    """Write CLIP's encoders as a bundle, and check each against PyTorch."""
+    """Write a backbone's encoders as a bundle, and check each against PyTorch."""
     from bpre.cli.build import build_if_live
     from bpre.cli.console import progress
     from bpre.runtime.backends.cpu import CPU
@@ -43,14 +43,17 @@ def export(
     from bpre.export.bundle import export_bundle
     from bpre.export.weights import load_clip
 
+    weights = weights and weights.expanduser()
+    beside = weights and weights.parent / TOKENIZER
     with progress() as bar:
         task = bar.add_task("Exporting")
         bundle = export_bundle(
-            lambda: load_clip(backbone, weights and weights.expanduser(), gelu=gelu),
+            lambda: load_clip(backbone, weights, gelu=gelu),
             BACKBONES[backbone],
             out.expanduser() if out else default_folder(backbone),
             precision=precision,
             fast=fast,
+            vocabulary=beside if beside and beside.is_file() else None,
             report=lambda step, done, total: bar.update(task, description=step, completed=done, total=total),
         )
         # The checks that a first run on this machine would wait for; their results are cached.

@@ -1,4 +1,4 @@
-"""From CLIP's weights to a verified bundle."""
+"""From a backbone's weights to a verified bundle."""
 
 import dataclasses
 import logging
@@ -6,20 +6,20 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import onnx
-import open_clip
 import safetensors.torch
 import torch
 
 from bpre.export.encoders import Unfit, drafts, plan
-from bpre.export.samples import make_probes
+from bpre.export.samples import PROMPTS, image_probes, text_probes
 from bpre.export.staging import staged
 from bpre.export.vocabulary import tokenizer_json
-from bpre.export.weights import identify
+from bpre.export.weights import Clip, identify
 from bpre.models.backbones import Backbone
 from bpre.runtime.backends.cpu import CPU
 from bpre.runtime.errors import BpreError
 from bpre.runtime.model.bundle import MANIFEST, PROBES, TOKENIZER, Bundle, ImageNeeds, TextNeeds, Variant, hash_file
 from bpre.runtime.model.encoders import open_encoder, probe
+from bpre.runtime.model.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -27,27 +27,23 @@ ExportProgress = Callable[[str, int, int], None]  # what starts now, steps done,
 
 
 def export_bundle(
-    load: Callable[[], open_clip.CLIP],
+    load: Callable[[], Clip],
     backbone: Backbone,
     out: Path,
     *,
     precision: str | None = None,
     fast: bool = False,
+    vocabulary: Path | None = None,
     report: ExportProgress = lambda step, done, total: None,
 ) -> Bundle:
-    """Write the CLIP that `load` returns to `out`, in one precision or in all, and check each graph against it."""
+    """Write the model that `load` returns to `out`, in one precision or in all, and check each graph against it.
+
+    `vocabulary` is a local copy of the backbone's tokenizer, in place of the download.
+    """
     with staged(out) as folder, torch.no_grad():
         report("Loading the weights", 0, 1)
         clip = load()
-        size = clip.visual.image_size[0]
-        probes = make_probes(clip, size)
-        (folder / PROBES).write_bytes(safetensors.torch.save(probes))
-        (folder / TOKENIZER).write_bytes(tokenizer_json())
-        hashes = {file: hash_file(folder / file) for file in (PROBES, TOKENIZER)}
-        width = probes["image_embeddings"].shape[1]
-        image = ImageNeeds(size, backbone.mean, backbone.std, backbone.fit, backbone.headroom)
-        text = TextNeeds(clip.context_length, backbone.cleaning, backbone.pad_id, backbone.always_padded)
-        bundle = Bundle(folder, backbone.name, identify(clip), width, backbone.logit_scale, image, text, (), hashes)
+        bundle, probes = _begin(clip, backbone, folder, vocabulary)
         variants = plan(clip, precision, fast)
         for done, variant in enumerate(variants, 1):
             report(f"Writing and checking {variant.file}", done, len(variants) + 1)
@@ -61,14 +57,36 @@ def export_bundle(
     return Bundle.open(out)
 
 
+def _begin(
+    clip: Clip, backbone: Backbone, folder: Path, vocabulary: Path | None
+) -> tuple[Bundle, dict[str, torch.Tensor]]:
+    """A bundle with its tokenizer and its probes, and no graphs yet."""
+    (folder / TOKENIZER).write_bytes(tokenizer_json(backbone, vocabulary))
+    probes = image_probes(clip, backbone)
+    size, width = probes["pixels"].shape[1], probes["image_embeddings"].shape[1]
+    image = ImageNeeds(size, backbone.mean, backbone.std, backbone.fit, backbone.headroom)
+    text = TextNeeds(
+        clip.context_length, backbone.cleaning, backbone.pad_id, backbone.always_padded, backbone.multilingual
+    )
+    bundle = Bundle(folder, backbone.name, identify(clip), width, backbone.logit_scale, image, text, (), {})
+    bundle = _with_files(bundle, TOKENIZER)
+    probes |= text_probes(clip, text, list(map(Tokenizer(bundle).encode_one, PROMPTS)))
+    (folder / PROBES).write_bytes(safetensors.torch.save(probes))
+    return _with_files(bundle, PROBES), probes
+
+
+def _with_files(bundle: Bundle, *files: str) -> Bundle:
+    hashes = {file: hash_file(bundle.folder / file) for file in files}
+    return dataclasses.replace(bundle, hashes={**bundle.hashes, **hashes})
+
+
 def _add(bundle: Bundle, variant: Variant, graphs: Iterable[onnx.ModelProto]) -> Bundle:
     """The bundle with the first of `graphs` that passes the probes, run as a device runs them."""
     assert variant.data
     files, shortfall = (variant.file, variant.data), None
     for graph in graphs:
         _save(graph, bundle.folder / variant.file, variant.data)
-        hashes = {**bundle.hashes, **{file: hash_file(bundle.folder / file) for file in files}}
-        grown = dataclasses.replace(bundle, graphs=(*bundle.graphs, variant), hashes=hashes)
+        grown = dataclasses.replace(_with_files(bundle, *files), graphs=(*bundle.graphs, variant))
         agreement = probe(open_encoder(grown, variant, CPU), grown)
         if not (shortfall := agreement.shortfall(variant)):
             log.info("%s: cosine to PyTorch %.5f on average, %.5f at worst", variant.file, *agreement)

@@ -13,11 +13,14 @@ from bpre.export.int8.offset import remove_mean_error
 from bpre.export.int8.resnet import quantise_resnet
 from bpre.export.int8.vit import quantise_vit
 from bpre.export.samples import calibration_images, extreme_images
+from bpre.export.weights import Clip
+from bpre.models.backbones.compact import ByteTable, stored_in_half
 from bpre.models.backbones.layers import halved
 from bpre.models.backbones.merging import HEAVY, LIGHT, UNMERGED, Schedule
 from bpre.models.backbones.resnet import ResNet
+from bpre.models.backbones.siglip import SiglipVision
 from bpre.models.backbones.text import TextEncoder
-from bpre.models.backbones.vit import VisionTransformer
+from bpre.models.backbones.vit import ClipVision, VisionTransformer
 from bpre.runtime.errors import BpreError
 from bpre.runtime.model.bundle import Variant
 from bpre.runtime.model.probes import Agreement
@@ -33,7 +36,7 @@ class Unfit(BpreError):
     """A graph that does not agree with PyTorch."""
 
 
-def plan(clip: open_clip.CLIP, precision: str | None, fast: bool) -> list[Variant]:
+def plan(clip: Clip, precision: str | None, fast: bool) -> list[Variant]:
     """The graphs to write, fastest first. Unless one precision is pinned, exact fp32 stands behind the others."""
 
     def variant(kind: str, bits: str, *targets: str, fast: bool = False) -> Variant:
@@ -53,11 +56,20 @@ def plan(clip: open_clip.CLIP, precision: str | None, fast: bool) -> list[Varian
     return [*image, variant("text", "fp16", "gpu"), text]
 
 
-def image_encoder(clip: open_clip.CLIP, schedule: Schedule = UNMERGED) -> ResNet | VisionTransformer:
-    return ResNet(clip.visual) if _is_resnet(clip) else VisionTransformer(clip.visual, schedule)
+def image_encoder(clip: Clip, schedule: Schedule = UNMERGED) -> ResNet | VisionTransformer:
+    return ResNet(clip.visual) if _is_resnet(clip) else _vit(clip, schedule)
 
 
-def drafts(clip: open_clip.CLIP, variant: Variant, probes: Mapping[str, Tensor]) -> Iterator[onnx.ModelProto]:
+def text_encoder(clip: Clip, precision: str) -> TextEncoder:
+    """SigLIP's would take 1.1 GB in fp32, so its weights are stored in fewer bits than it computes in."""
+    if not _is_siglip(clip):
+        return TextEncoder(clip)
+    encoder = TextEncoder(clip.text)
+    encoder.table = ByteTable(clip.text.token_embedding.weight, clip.text.pad_id)
+    return stored_in_half(encoder) if precision == "fp32" else encoder
+
+
+def drafts(clip: Clip, variant: Variant, probes: Mapping[str, Tensor]) -> Iterator[onnx.ModelProto]:
     """Graphs for a variant, fastest first. The next is made only if the one before it fails the probes."""
     if variant.precision == "int8":
         yield from _int8(clip, variant.fast)
@@ -68,7 +80,7 @@ def drafts(clip: open_clip.CLIP, variant: Variant, probes: Mapping[str, Tensor])
         encoder = image_encoder(clip, HEAVY if variant.fast else UNMERGED)
         inputs = {"pixels": (probes["pixels"], ("batch", *probes["pixels"].shape[1:]))}
     else:
-        encoder = TextEncoder(clip)
+        encoder = text_encoder(clip, variant.precision)
         tokens = probes["tokens"][:, : int(probes["ends"].max()) + 1]
         inputs = {"tokens": (tokens, ("batch", "length")), "ends": (probes["ends"], ("batch",))}
     if variant.precision == "fp16":
@@ -77,17 +89,17 @@ def drafts(clip: open_clip.CLIP, variant: Variant, probes: Mapping[str, Tensor])
     yield to_onnx(encoder, inputs, ["embeddings"])
 
 
-def _int8(clip: open_clip.CLIP, fast: bool) -> Iterator[onnx.ModelProto]:
+def _int8(clip: Clip, fast: bool) -> Iterator[onnx.ModelProto]:
     images, others = calibration_images(clip.visual.image_size[0], 2 * CALIBRATION_IMAGES).chunk(2)
     if _is_resnet(clip):
         yield quantise_resnet(ResNet(clip.visual), images, fast=fast)
         return
     schedules = [HEAVY if fast else UNMERGED]
-    if not fast and clip.visual.grid_size == (14, 14):  # ViT-B/16, on which the light schedule was measured
+    if not fast and getattr(clip.visual, "grid_size", None) == (14, 14):  # CLIP's ViT-B/16, which LIGHT was made for
         schedules.insert(0, LIGHT)
     for schedule in schedules:
-        graph = quantise_vit(VisionTransformer(clip.visual, schedule), images)
-        yield remove_mean_error(graph, VisionTransformer(clip.visual), others)
+        graph = quantise_vit(_vit(clip, schedule), images, delicate=_is_siglip(clip))
+        yield remove_mean_error(graph, _vit(clip), others)
 
 
 def _prove_range(encoder: torch.nn.Module, variant: Variant, probes: Mapping[str, Tensor]) -> None:
@@ -103,5 +115,13 @@ def _prove_range(encoder: torch.nn.Module, variant: Variant, probes: Mapping[str
         raise Unfit(f"with fp16's rounding, {shortfall}")
 
 
-def _is_resnet(clip: open_clip.CLIP) -> bool:
+def _vit(clip: Clip, schedule: Schedule = UNMERGED) -> VisionTransformer:
+    return SiglipVision(clip.visual.trunk, schedule) if _is_siglip(clip) else ClipVision(clip.visual, schedule)
+
+
+def _is_siglip(clip: Clip) -> bool:
+    return isinstance(clip, open_clip.CustomTextCLIP)
+
+
+def _is_resnet(clip: Clip) -> bool:
     return isinstance(clip.visual, open_clip.modified_resnet.ModifiedResNet)

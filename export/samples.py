@@ -1,14 +1,17 @@
 """The images and prompts on which a bundle is checked, and the images on which int8 is calibrated."""
 
+from collections.abc import Sequence
+
 import numpy as np
-import open_clip
 import torch
 from PIL import Image, ImageDraw
 
 from bpre.export import PHOTOS
-from bpre.models.backbones import MEAN, STD
+from bpre.export.weights import Clip
+from bpre.models.backbones import Backbone
 from bpre.runtime.imaging.framing import fit_image
 from bpre.runtime.imaging.pictures import read_image
+from bpre.runtime.model.bundle import TextNeeds
 
 PROMPTS = (
     "cat",
@@ -37,18 +40,18 @@ def extreme_images(size: int) -> torch.Tensor:
     return torch.from_numpy(255 * np.stack([0 * noise, 0 * noise + 1, squares.sum(0) % 2, noise]).astype(np.uint8))
 
 
-def make_probes(clip: open_clip.CLIP, size: int) -> dict[str, torch.Tensor]:
-    """The probes, with the answers of open_clip itself."""
-    pixels = probe_images(size)
-    image = ((pixels / 255 - torch.tensor(MEAN)) / torch.tensor(STD)).permute(0, 3, 1, 2)
-    tokens = open_clip.tokenize(list(PROMPTS), clip.context_length)
-    return {
-        "pixels": pixels,
-        "image_embeddings": clip.encode_image(image, normalize=True),
-        "tokens": tokens.int(),
-        "ends": tokens.argmax(1).int(),
-        "text_embeddings": clip.encode_text(tokens, normalize=True),
-    }
+def image_probes(clip: Clip, backbone: Backbone) -> dict[str, torch.Tensor]:
+    """The probes of the image encoder, with the answers of open_clip itself."""
+    pixels = probe_images(clip.visual.image_size[0])
+    image = ((pixels / 255 - torch.tensor(backbone.mean)) / torch.tensor(backbone.std)).permute(0, 3, 1, 2)
+    return {"pixels": pixels, "image_embeddings": clip.encode_image(image, normalize=True)}
+
+
+def text_probes(clip: Clip, needs: TextNeeds, prompts: Sequence[Sequence[int]]) -> dict[str, torch.Tensor]:
+    """The same for the text encoder, from the ids of `PROMPTS`."""
+    tokens = torch.tensor([needs.padded(ids, needs.context_length) for ids in prompts])
+    ends = torch.tensor([len(needs.as_read(ids)) - 1 for ids in prompts])
+    return {"tokens": tokens.int(), "ends": ends.int(), "text_embeddings": clip.encode_text(tokens, normalize=True)}
 
 
 def calibration_images(size: int, count: int) -> torch.Tensor:

@@ -1,8 +1,11 @@
-"""CLIP's weights, from OpenAI through open_clip or from a local file."""
+"""A backbone's weights, from Hugging Face through open_clip or from a local file."""
 
 import hashlib
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeAlias
 
 import open_clip
 
@@ -10,21 +13,32 @@ from bpre.export.torchscript import is_torchscript, read_torchscript
 from bpre.models.backbones import BACKBONES
 from bpre.runtime.errors import BpreError, UsageError
 
+Clip: TypeAlias = open_clip.CLIP | open_clip.CustomTextCLIP  # open_clip builds SigLIP as the second
 
-def load_clip(backbone: str, weights: Path | None = None, *, gelu: bool = False) -> open_clip.CLIP:
+
+def load_clip(backbone: str, weights: Path | None = None, *, gelu: bool = False) -> Clip:
     """open_clip's model of `backbone`, in fp32. `gelu` is for weights trained with GELU, not OpenAI's QuickGELU."""
     if backbone not in BACKBONES:
         raise UsageError(f"There is no backbone {backbone!r}. Choose one of {', '.join(BACKBONES)}.")
+    name, pretrained = BACKBONES[backbone].architecture, BACKBONES[backbone].pretrained
+    if gelu and pretrained != "openai":
+        raise UsageError(f"--gelu is for CLIP's weights. Leave it out for {backbone}, or choose another --backbone.")
     if gelu and weights is None:
         raise UsageError("OpenAI's weights were trained with QuickGELU. Leave out --gelu, or give --weights.")
-    name = BACKBONES[backbone].architecture + ("" if gelu else "-quickgelu")
-    clip = _download(name) if weights is None else _read(name, backbone, weights)
+    if pretrained == "openai" and not gelu:
+        name += "-quickgelu"
+    if weights is None:
+        with fetching(f"the weights of {backbone}", "give a local copy with --weights FILE"):
+            clip = open_clip.create_model(name, pretrained=pretrained)
+    else:
+        clip = _read(name, backbone, weights)
     return clip.eval().requires_grad_(False)
 
 
-def identify(clip: open_clip.CLIP) -> str:
+def identify(clip: Clip) -> str:
     """A hash of all that decides the embeddings, whatever file the weights came from."""
-    digest = hashlib.sha256(type(clip.transformer.resblocks[0].mlp.gelu).__name__.encode())
+    activation = getattr(clip, "text", clip).transformer.resblocks[0].mlp.gelu
+    digest = hashlib.sha256(type(activation).__name__.encode())
     for name, tensor in sorted(clip.state_dict().items()):
         if tensor.ndim:  # the scalars are the logit scale and counters from training
             digest.update(name.encode())
@@ -32,18 +46,19 @@ def identify(clip: open_clip.CLIP) -> str:
     return digest.hexdigest()
 
 
-def _download(name: str) -> open_clip.CLIP:
+@contextmanager
+def fetching(what: str, otherwise: str) -> Iterator[None]:
+    """Words a failed download for the user."""
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
-        return open_clip.create_model(name, pretrained="openai")
+        yield
     except (OSError, RuntimeError) as error:
         raise BpreError(
-            f"Cannot fetch OpenAI's weights from Hugging Face ({_first_line(error)}). "
-            "Check the connection, or give a local copy with --weights FILE."
+            f"Cannot fetch {what} from Hugging Face ({_first_line(error)}). Check the connection, or {otherwise}."
         ) from error
 
 
-def _read(name: str, backbone: str, path: Path) -> open_clip.CLIP:
+def _read(name: str, backbone: str, path: Path) -> Clip:
     if not path.is_file():
         raise UsageError(f"There is no file {path}. --weights takes one .safetensors, .pt or .bin file.")
     try:
@@ -53,8 +68,9 @@ def _read(name: str, backbone: str, path: Path) -> open_clip.CLIP:
             f"Cannot read {path} as weights ({_first_line(error)}). "
             "Give a whole .safetensors, .pt or .bin file with a state dict of open_clip's or OpenAI's."
         ) from error
-    clip = open_clip.CLIP(**open_clip.get_model_config(name))
-    if not isinstance(state, dict) or "text_projection" not in state:
+    config = open_clip.get_model_config(name)
+    clip = (open_clip.CustomTextCLIP if config.pop("custom_text", False) else open_clip.CLIP)(**config)
+    if not isinstance(state, dict) or not {"text_projection", "text.text_projection.weight"} & set(state):
         raise BpreError(
             f"{path} does not name its tensors as open_clip and OpenAI do. If it is for Hugging Face transformers, "
             "take the open_clip_model.safetensors or open_clip_pytorch_model.bin of the same model instead."
@@ -69,7 +85,8 @@ def _read(name: str, backbone: str, path: Path) -> open_clip.CLIP:
             )
         if not state[key].isfinite().all():
             raise BpreError(f"{path} holds values that are not finite in {key}. Use an earlier checkpoint.")
-    if extra := [key for key in state if key.startswith(("visual.", "transformer.")) and key not in clip.state_dict()]:
+    towers = ("visual.", "transformer.", "text.")
+    if extra := [key for key in state if key.startswith(towers) and key not in clip.state_dict()]:
         raise BpreError(f"{path} has layers that {backbone} lacks, such as {extra[0]}. Merge them in, or use another.")
     clip.load_state_dict({key: state[key] for key in needed}, strict=False)
     return clip

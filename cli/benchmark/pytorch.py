@@ -1,11 +1,12 @@
 """The same job as a classifier's, done in PyTorch: open_clip in fp32, and the method's source."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
 import open_clip
 import torch
+from PIL import Image
 
 from bpre.export.methods import all_methods
 from bpre.export.weights import identify, load_clip
@@ -16,8 +17,16 @@ from bpre.runtime.cores import usable_cores
 from bpre.runtime.errors import UsageError
 from bpre.runtime.imaging.pictures import read_image
 from bpre.runtime.learning.adapter import Adapter
+from bpre.runtime.model.bundle import ImageNeeds
 
 FULL_SIZE = 1 << 16  # asks `read_image` for an image that is not shrunk
+RESIZE_MODES = {"crop": "shortest", "stretch": "squash"}
+
+
+def open_clip_transform(needs: ImageNeeds) -> Callable[[Image.Image], torch.Tensor]:
+    """open_clip's own way from an image to the tensor that a bundle's encoder stands for, under its default fit."""
+    mode = RESIZE_MODES[needs.fit]
+    return open_clip.image_transform(needs.size, is_train=False, mean=needs.mean, std=needs.std, resize_mode=mode)
 
 
 class TorchEncoder:
@@ -32,7 +41,7 @@ class TorchEncoder:
             )
         self.device = "cuda" if classifier.model.backend.target == "gpu" and torch.cuda.is_available() else "cpu"
         self._visual = clip.visual.to(self.device)
-        self._transform = open_clip.image_transform(bundle.image.size, is_train=False)
+        self._transform = open_clip_transform(bundle.image)
 
     def decode(self, path: Path) -> torch.Tensor:
         return self._transform(read_image(path, FULL_SIZE))[None]

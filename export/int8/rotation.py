@@ -1,6 +1,6 @@
 """A vision transformer that computes the same, in a basis where its activations suit int8 (after QuaRot, 2024).
 
-A few channels of CLIP's residual stream are far larger than the rest. Once each norm's gain and centring are folded
+A few channels of the residual stream are far larger than the rest. Once each norm's gain and centring are folded
 into the matrices around it, what is left commutes with rotation, and a random rotation spreads those channels over all.
 Every normalised token is then close to a unit Gaussian, whatever the image, so one fixed scale suits them all.
 """
@@ -10,10 +10,19 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from bpre.models.backbones.layers import Linear
+from bpre.models.backbones.layers import Linear, random_rotation
 from bpre.models.backbones.vit import VisionTransformer
 
-EPSILON = 1e-5
+
+class ScaleOnly(nn.Module):
+    """What is left of a layer norm. PyTorch's RMSNorm does the same, but needs a later opset than ours."""
+
+    def __init__(self, epsilon: float) -> None:
+        super().__init__()
+        self.epsilon = epsilon
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x / ((x * x).mean(-1, keepdim=True) + self.epsilon).sqrt()
 
 
 def rotated(encoder: VisionTransformer) -> tuple[VisionTransformer, Tensor]:
@@ -21,28 +30,28 @@ def rotated(encoder: VisionTransformer) -> tuple[VisionTransformer, Tensor]:
     encoder = copy.deepcopy(encoder)
     generator = torch.Generator().manual_seed(0)
     width = encoder.positions.shape[1]
-    turn = _rotation(width, generator)
+    turn = random_rotation(width, generator)
     write = turn - turn.mean(0)  # centres, then turns
-    scale_only = nn.RMSNorm(width, EPSILON, elementwise_affine=False)
+    scale_only = ScaleOnly(encoder.epsilon)
 
     def read(norm: nn.Module, layer: Linear) -> Linear:
         gain, shift = norm.get_parameter("weight"), norm.get_parameter("bias")
         return Linear(turn.T @ (gain[:, None] * layer.weight), shift @ layer.weight + layer.bias)
 
     for block in encoder.layers():
-        within_heads = torch.block_diag(*[_rotation(width // block.heads, generator)] * block.heads)
+        within_heads = torch.block_diag(*[random_rotation(width // block.heads, generator)] * block.heads)
         block.query, block.key = read(block.attention_norm, block.query), read(block.attention_norm, block.key)
         block.value = _then(read(block.attention_norm, block.value), within_heads)
         block.out = _then(Linear(within_heads.T @ block.out.weight, block.out.bias), write)
-        block.up, block.down = read(block.mlp_norm, block.up), _then(block.down, write)
-        block.attention_norm = block.mlp_norm = scale_only
-    encoder.projection = read(encoder.last_norm, encoder.projection)
-    encoder.last_norm = scale_only
+        mlp = block.feed_forward
+        mlp.up, mlp.down = read(mlp.norm, mlp.up), _then(mlp.down, write)
+        block.attention_norm = mlp.norm = scale_only
+    head = encoder.head
+    for name, layer in head.readers.items():
+        assert isinstance(layer, Linear)
+        head.readers[name] = read(head.norm, layer)
+    head.norm = scale_only
     return encoder, write
-
-
-def _rotation(size: int, generator: torch.Generator) -> Tensor:
-    return torch.linalg.qr(torch.randn(size, size, generator=generator)).Q
 
 
 def _then(layer: Linear, matrix: Tensor) -> Linear:

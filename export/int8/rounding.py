@@ -7,6 +7,9 @@ from torch import Tensor
 
 DAMPING = 0.3  # of a typical input's variance. It is high because a few photos stand in for every camera.
 STRIDE = 64
+# Without VNNI, x86 adds the products of each two rows in 16 bits. These are limits on the sum of two such weights.
+ANY_PAIR = 254
+SAFE_PAIR = 128  # times 255, the largest input, it still fits
 
 
 class Moments:
@@ -39,9 +42,10 @@ def round_nearest(weight: Tensor, levels: int = 127) -> Rounded:
     return Rounded((weight / scales).round().to(torch.int8), scales, torch.zeros_like(scales))
 
 
-def round_layer(weight: Tensor, bias: Tensor, inputs: Moments) -> Rounded:
+def round_layer(weight: Tensor, bias: Tensor, inputs: Moments, pair_limit: int = ANY_PAIR) -> Rounded:
     """Round row by row, each making up for the errors of the rows before it; the bias takes the mean error."""
-    scales = round_nearest(weight).scales
+    pairs = weight[: len(weight) // 2 * 2].unflatten(0, (-1, 2)).sum(1)
+    scales = torch.maximum(round_nearest(weight).scales, pairs.abs().amax(0) / pair_limit)
     covariance = inputs.covariance()
     variances = covariance.diagonal()
     variances += DAMPING * variances.median() + 1e-3 * variances.mean() + 1e-5 * inputs.mean().square().mean() + 1e-12

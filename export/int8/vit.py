@@ -10,35 +10,43 @@ import torch
 from torch import Tensor, nn
 
 from bpre.export.int8.builder import Builder, Value
-from bpre.export.int8.rotation import EPSILON, rotated
-from bpre.export.int8.rounding import Moments, Rounded, round_layer, round_nearest
-from bpre.models.backbones.layers import Block, Linear, standardise
+from bpre.export.int8.rotation import rotated
+from bpre.export.int8.rounding import ANY_PAIR, SAFE_PAIR, Moments, Rounded, round_layer, round_nearest
+from bpre.models.backbones.layers import FeedForward, Linear, standardise
 from bpre.models.backbones.merging import SIZE_POWER, Merge
 from bpre.models.backbones.vit import VisionTransformer
 
 MIDDLE = np.uint8(128)
 NORMAL_STEP = np.float32(4 / 127.5)  # normalised tokens are unit Gaussians, cut at four deviations
+FINE_STEP = NORMAL_STEP / np.float32(8)
 HIDDEN_ZERO = 28  # the codes kept for the activation's shallow negative dip
 QUICK = 1.702  # QuickGELU(x) = SiLU(1.702 x) / 1.702
+PIXEL_LEVELS = 63  # seven bits: on a CPU without VNNI, eight would saturate on bright pixels
 CLASS_WEIGHT = 50.0  # errors in the patches average out, and those in the class token do not
 
+Terms = list[tuple[str, np.float32]]  # codes and their steps, which add up to normalised tokens
 
-def quantise_vit(encoder: VisionTransformer, images: Tensor) -> onnx.ModelProto:
-    """The int8 graph of `encoder`. `images` are uint8 (count, size, size, 3)."""
+
+def quantise_vit(encoder: VisionTransformer, images: Tensor, *, delicate: bool = False) -> onnx.ModelProto:
+    """The int8 graph of `encoder`. `images` are uint8 (count, size, size, 3).
+
+    `delicate` is for an encoder that feels small errors, as SigLIP does. Its products keep clear of saturation, at the
+    cost of coarser weights, and the normalised tokens of its first block, which matter most, take a second byte.
+    """
     turned, basis = rotated(encoder)
-    writer = _Writer(_round_weights(turned, basis, images), len(basis))
-    return writer.encoder(turned, basis, images.shape[1])
+    weights = _round_weights(turned, basis, images, SAFE_PAIR if delicate else ANY_PAIR)
+    return _Writer(weights, len(basis), encoder.epsilon).encoder(turned, basis, images.shape[1], delicate)
 
 
-def _round_weights(encoder: VisionTransformer, basis: Tensor, images: Tensor) -> dict[Linear, Rounded]:
+def _round_weights(encoder: VisionTransformer, basis: Tensor, images: Tensor, pair_limit: int) -> dict[Linear, Rounded]:
     moments: dict[nn.Module, Moments] = {}
 
     def observe(layer: nn.Module, inputs: tuple[Tensor]) -> None:
-        moments[layer].add(inputs[0][:, 0], CLASS_WEIGHT)
+        moments[layer].add(inputs[0][:, 0], CLASS_WEIGHT if encoder.class_token else 1.0)
         moments[layer].add(inputs[0][:, 1:].flatten(0, 1))
 
     for block in encoder.layers():
-        for layer in (block.key, block.out, block.up, block.down):
+        for layer in (block.key, block.out, block.feed_forward.up, block.feed_forward.down):
             moments[layer] = Moments(len(layer.weight))
             layer.register_forward_pre_hook(observe)
     for batch in images.split(8):
@@ -46,26 +54,28 @@ def _round_weights(encoder: VisionTransformer, basis: Tensor, images: Tensor) ->
     rounded = {}
     for block in encoder.layers():
         moments[block.query] = moments[block.value] = moments[block.key]
-        for layer in (block.query, block.key, block.value, block.out, block.up, block.down):
-            rounded[layer] = round_layer(layer.weight, layer.bias, moments.pop(layer))
+        for layer in (block.query, block.key, block.value, block.out, block.feed_forward.up, block.feed_forward.down):
+            rounded[layer] = round_layer(layer.weight, layer.bias, moments.pop(layer), pair_limit)
     return rounded
 
 
 class _Writer:
-    def __init__(self, weights: dict[Linear, Rounded], width: int) -> None:
-        self.graph, self.weights, self.width = Builder(), weights, width
+    def __init__(self, weights: dict[Linear, Rounded], width: int, epsilon: float) -> None:
+        self.graph, self.weights, self.width, self.epsilon = Builder(), weights, width, epsilon
         self.op = self.graph.op
 
-    def encoder(self, encoder: VisionTransformer, basis: Tensor, size: int) -> onnx.ModelProto:
+    def encoder(self, encoder: VisionTransformer, basis: Tensor, size: int, delicate: bool) -> onnx.ModelProto:
         op, tokens = self.op, len(encoder.positions)
         x = self.tokens(encoder, basis, size)
         sizes = op("Expand", np.float32(1), op("Shape", op("Slice", x, [0], [1], [2])))  # (batch, tokens, 1)
         offsets = None  # (batch, 1, queries, tokens)
         for index, block in enumerate(encoder.layers()):
-            context = queries = self.normalise(x)
-            if index == len(encoder.blocks) - 1:
-                x, queries = (op("Slice", value, [0], [1], [1]) for value in (x, context))
-                offsets = offsets and op("Slice", offsets, [0], [1], [2])
+            twice = delicate and index == 0
+            context = queries = self.normalise(x, twice)
+            if encoder.updates_one_token(index):
+                x = op("Slice", x, [0], [1], [1])
+                queries = self.normalise(x, twice)
+                offsets, tokens = offsets and op("Slice", offsets, [0], [1], [2]), 1
             query = self.from_normal(queries, block.query)
             key, value = self.from_normal(context, block.key), self.from_normal(context, block.value)
             if str(index) in encoder.merges:
@@ -84,31 +94,41 @@ class _Writer:
                 operands = (query, key, value, None, None, offsets)
                 mixed = op("ms.MultiHeadAttention", *operands, num_heads=block.heads, scale=1.0)
                 x = op("Add", x, self.from_mixed(mixed, block.out))
-            x = op("Add", x, self.feed_forward(x, block))
-        projection = encoder.projection
-        embeddings = op("Gemm", op("Flatten", self.scale_to_unit(x)), projection.weight, projection.bias)
-        return self.graph.finish(embeddings, size, len(projection.bias))
+            x = op("Add", x, self.feed_forward(self.normalise(x, twice), block.feed_forward))
+        inputs = [(x, torch.ones(2, tokens, self.width))]
+        if offsets and not encoder.class_token:
+            inputs.append((op("Slice", offsets, [0], [1], [2]), torch.ones(2, 1, 1, tokens)))
+        (embeddings,) = self.graph.inline(encoder.head, inputs)  # little work, and its errors would not average out
+        return self.graph.finish(embeddings, size, encoder.head(inputs[0][1]).shape[1])
 
     def tokens(self, encoder: VisionTransformer, basis: Tensor, size: int) -> str:
-        """The first tokens, normalised and turned. Pixels are int8 already, and the turn is folded into the weights."""
+        """The first tokens, turned. Pixels are int8 already, and the turn is folded into the weights."""
         op, patch, grid = self.op, encoder.patch, size // encoder.patch
         x = op("Transpose", op("Reshape", "pixels", [-1, patch, grid, 3 * patch]), perm=[0, 2, 1, 3])
-        x = op("Pad", op("Reshape", x, [-1, grid * grid, 3 * patch * patch]), [0, 1, 0, 0, 0, 0], MIDDLE)
-        grey, lighter = (standardise(torch.full((patch * patch, 3), 128 + step)).flatten() for step in (0, 1))
+        x = op("Reshape", x, [-1, grid * grid, 3 * patch * patch])
+        if encoder.class_token:
+            x = op("Pad", x, [0, 1, 0, 0, 0, 0], MIDDLE)
+        levels = (torch.full((patch * patch, 3), 128 + step) for step in (0, 1))
+        grey, lighter = (standardise(level, encoder.mean, encoder.std).flatten() for level in levels)
         weight = (lighter - grey)[:, None] * encoder.embedding.weight
         positions = encoder.positions.clone()
-        positions[1:] += grey @ encoder.embedding.weight
+        positions[-grid * grid :] += grey @ encoder.embedding.weight
         weight, positions = weight - weight.mean(1, keepdim=True), positions - positions.mean(1, keepdim=True)
-
-        # Seven bits: on a CPU without VNNI, eight would saturate on bright pixels. Two such terms make fourteen.
-        centred = op("Add", self.product(x, 1, MIDDLE, round_nearest(weight, 63)), positions)
+        norm = encoder.first_norm
+        if not isinstance(norm, nn.LayerNorm):
+            return op("Add", self.from_pixels(x, weight @ basis), positions @ basis)
+        centred = op("Add", self.product(x, 1, MIDDLE, round_nearest(weight, PIXEL_LEVELS)), positions)
         variance = op("ReduceMean", op("Mul", centred, centred), [2])
-        turn = encoder.first_norm.get_parameter("weight")[:, None] * basis
-        coarse = round_nearest(weight @ turn, 63)
-        fine = round_nearest(weight @ turn - coarse.weight * coarse.scales, 63)
-        x = op("Add", op("Add", *(self.product(x, 1, MIDDLE, term) for term in (coarse, fine))), positions @ turn)
-        x = op("Div", x, op("Sqrt", op("Add", variance, np.float32(EPSILON))))
-        return op("Add", x, encoder.first_norm.get_parameter("bias") @ basis)
+        turn = norm.weight[:, None] * basis
+        x = op("Add", self.from_pixels(x, weight @ turn), positions @ turn)
+        x = op("Div", x, op("Sqrt", op("Add", variance, np.float32(norm.eps))))
+        return op("Add", x, norm.bias @ basis)
+
+    def from_pixels(self, pixels: str, weight: Tensor) -> str:
+        """Two terms of seven bits make fourteen."""
+        coarse = round_nearest(weight, PIXEL_LEVELS)
+        fine = round_nearest(weight - coarse.weight * coarse.scales, PIXEL_LEVELS)
+        return self.op("Add", *(self.product(pixels, 1, MIDDLE, term) for term in (coarse, fine)))
 
     def open_attention(self, query: str, key: str, value: str, offsets: str | None, heads: int) -> tuple[str, str]:
         """Attention written out, for a merge to read its weights."""
@@ -128,18 +148,18 @@ class _Writer:
         columns = op("Transpose", columns, perm=[0, 2, 1])
         return op("ms.MatMulIntegerToFloat", rows, columns, NORMAL_STEP, NORMAL_STEP / np.float32(self.width), MIDDLE)
 
-    def feed_forward(self, x: str, block: Block) -> str:
-        op, normal = self.op, self.normalise(x)
-        if isinstance(block.activation, nn.GELU):
+    def feed_forward(self, normal: Terms, mlp: FeedForward) -> str:
+        op = self.op
+        if isinstance(mlp.activation, nn.GELU):
             gain, dip = 1.0, 0.17
-            hidden = op("ms.Gelu", self.from_normal(normal, block.up))
+            hidden = op("ms.Gelu", self.from_normal(normal, mlp.up))
         else:  # the kernel is quickest with no factor of its own
             gain, dip = QUICK, 0.2785
-            hidden = op("ms.QuickGelu", self.from_normal(normal, block.up, gain), alpha=1.0)
+            hidden = op("ms.QuickGelu", self.from_normal(normal, mlp.up, gain), alpha=1.0)
         # A few tokens are thirty times the others here, so each token takes its own scale.
         top = 255 - HIDDEN_ZERO
         peaks = op("Max", op("ReduceMax", hidden, [2]), np.float32(dip * top / HIDDEN_ZERO))
-        return self.by_token(hidden, peaks, np.uint8(HIDDEN_ZERO), block.down, 1 / gain)
+        return self.by_token(hidden, peaks, np.uint8(HIDDEN_ZERO), mlp.down, 1 / gain)
 
     def from_mixed(self, mixed: str, layer: Linear) -> str:
         peaks = self.op("Max", self.op("ReduceMax", self.op("Abs", mixed), [2]), np.float32(1e-12))
@@ -151,17 +171,26 @@ class _Writer:
         rounded = self.weights[layer]
         return op("Add", op("Mul", self.product(codes, step * gain, zero, rounded), peaks), rounded.bias)
 
-    def from_normal(self, codes: str, layer: Linear, gain: float = 1.0) -> str:
-        rounded = self.weights[layer]
-        return self.product(codes, gain * float(NORMAL_STEP), MIDDLE, rounded, gain * rounded.bias)
+    def from_normal(self, normal: Terms, layer: Linear, gain: float = 1.0) -> str:
+        rounded, ((codes, step), *finer) = self.weights[layer], normal
+        total = self.product(codes, gain * float(step), MIDDLE, rounded, gain * rounded.bias)
+        for codes, step in finer:
+            total = self.op("Add", total, self.product(codes, gain * float(step), MIDDLE, rounded))
+        return total
 
     def product(self, codes: str, step: float, zero: np.uint8, matrix: Rounded, bias: Value = None) -> str:
         return self.op(
             "ms.MatMulIntegerToFloat", codes, matrix.weight, np.float32(step), matrix.scales, zero, None, bias
         )
 
-    def normalise(self, x: str) -> str:
-        return self.op("QuantizeLinear", self.scale_to_unit(x), NORMAL_STEP, MIDDLE)
+    def normalise(self, x: str, twice: bool) -> Terms:
+        """With `twice`, a second term holds what the first has rounded or cut off."""
+        op, normal = self.op, self.scale_to_unit(x)
+        codes = op("QuantizeLinear", normal, NORMAL_STEP, MIDDLE)
+        if not twice:
+            return [(codes, NORMAL_STEP)]
+        rest = op("Sub", normal, op("DequantizeLinear", codes, NORMAL_STEP, MIDDLE))
+        return [(codes, NORMAL_STEP), (op("QuantizeLinear", rest, FINE_STEP, MIDDLE), FINE_STEP)]
 
     def scale_to_unit(self, x: str) -> str:
-        return self.op("SimplifiedLayerNormalization", x, torch.ones(self.width), epsilon=EPSILON, axis=-1)
+        return self.op("SimplifiedLayerNormalization", x, torch.ones(self.width), epsilon=self.epsilon, axis=-1)

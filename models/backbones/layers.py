@@ -6,12 +6,13 @@ miscompiled the form that PyTorch exports.
 """
 
 import copy
+from collections.abc import Iterator
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from bpre.models.backbones import MEAN, STD
+from bpre.models.backbones import MEAN, STD, Colour
 
 Encoder = TypeVar("Encoder", bound=nn.Module)
 
@@ -29,22 +30,27 @@ class Linear(nn.Module):
         return x.to(self.weight.dtype) @ self.weight + self.bias
 
 
-class Block(nn.Module):
-    """A pre-norm transformer block with the weights of one of open_clip's."""
-
-    def __init__(self, source: nn.Module) -> None:
+class FeedForward(nn.Module):
+    def __init__(self, norm: nn.Module, up: Linear, activation: nn.Module, down: Linear) -> None:
         super().__init__()
-        attention, mlp = source.get_submodule("attn"), source.get_submodule("mlp")
-        weights, biases = (attention.get_parameter(f"in_proj_{part}").chunk(3) for part in ("weight", "bias"))
-        self.heads: int = attention.num_heads  # type: ignore[assignment]
-        scale = (len(weights[0]) // self.heads) ** -0.5
-        self.attention_norm, self.mlp_norm = plain_norm(source, "ln_1"), plain_norm(source, "ln_2")
-        self.query = Linear(weights[0].T * scale, biases[0] * scale)
-        self.key = Linear(weights[1].T, biases[1])
-        self.value = Linear(weights[2].T, biases[2])
-        self.out = linear(attention, "out_proj")
-        self.up, self.down = linear(mlp, "c_fc"), linear(mlp, "c_proj")
-        self.activation = mlp.get_submodule("gelu")
+        self.norm, self.up, self.activation, self.down = norm, up, activation, down
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.down(self.activation(self.up(self.norm(x)))).float()
+
+
+class Block(nn.Module):
+    """A pre-norm transformer block. `inputs` gives the queries, keys and values side by side."""
+
+    def __init__(self, norm: nn.Module, inputs: Linear, heads: int, out: Linear, feed_forward: FeedForward) -> None:
+        super().__init__()
+        weights, biases = inputs.weight.chunk(3, 1), inputs.bias.chunk(3)
+        scale = (len(biases[0]) // heads) ** -0.5
+        self.attention_norm, self.heads = norm, heads
+        self.query = Linear(weights[0] * scale, biases[0] * scale)
+        self.key = Linear(weights[1], biases[1])
+        self.value = Linear(weights[2], biases[2])
+        self.out, self.feed_forward = out, feed_forward
 
     def forward(self, x: Tensor, offsets: Tensor | None = None, wanted: Tensor | None = None) -> Tensor:
         """Update the tokens `x`, or only the `wanted` ones among them. `offsets` are added to the attention scores."""
@@ -60,11 +66,22 @@ class Block(nn.Module):
         mixed = (attention.to(value.dtype) @ value.transpose(1, 2)).transpose(1, 2).flatten(2)  # (batch, wanted, width)
         return (x if wanted is None else wanted) + self.out(mixed).float(), attention
 
-    def feed_forward(self, x: Tensor) -> Tensor:
-        return x + self.down(self.activation(self.up(self.mlp_norm(x)))).float()
-
     def _split(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (self.heads, -1))  # (batch, tokens, heads, width / heads)
+
+
+def open_clip_blocks(tower: nn.Module) -> Iterator[Block]:
+    """The blocks of one of open_clip's own transformers."""
+    for source in tower.get_submodule("transformer.resblocks").children():
+        attention, mlp = source.get_submodule("attn"), source.get_submodule("mlp")
+        inputs = Linear(attention.get_parameter("in_proj_weight").T, attention.get_parameter("in_proj_bias"))
+        layers = linear(mlp, "c_fc"), mlp.get_submodule("gelu"), linear(mlp, "c_proj")
+        feed_forward = FeedForward(plain_norm(source, "ln_2"), *layers)
+        yield Block(plain_norm(source, "ln_1"), inputs, heads(attention), linear(attention, "out_proj"), feed_forward)
+
+
+def heads(attention: nn.Module) -> int:
+    return attention.num_heads  # type: ignore[return-value]
 
 
 def linear(source: nn.Module, name: str) -> Linear:
@@ -72,22 +89,27 @@ def linear(source: nn.Module, name: str) -> Linear:
 
 
 def plain_norm(source: nn.Module, name: str) -> nn.Module:
-    state = source.get_submodule(name).state_dict()
-    norm = nn.LayerNorm(len(state["weight"]))
-    norm.load_state_dict(state)
+    original = source.get_submodule(name)
+    assert isinstance(original, nn.LayerNorm)
+    norm = nn.LayerNorm(len(original.weight), original.eps)
+    norm.load_state_dict(original.state_dict())
     return norm
 
 
-def standardise(pixels: Tensor) -> Tensor:
-    """uint8 RGB, channels last, to what CLIP was trained on."""
+def standardise(pixels: Tensor, mean: Colour = MEAN, std: Colour = STD) -> Tensor:
+    """uint8 RGB, channels last, to what the encoder was trained on."""
     # Constants as wide as a row: onnxruntime is twenty times slower when it broadcasts three numbers at a time.
-    mean, deviation = (255 * torch.tensor([values] * pixels.shape[-2]) for values in (MEAN, STD))
-    return (pixels.float() - mean) * (1 / deviation)
+    middle, deviation = (255 * torch.tensor([values] * pixels.shape[-2]) for values in (mean, std))
+    return (pixels.float() - middle) * (1 / deviation)
 
 
 def unit(x: Tensor) -> Tensor:
     x = x.float()
     return x / (x * x).sum(-1, keepdim=True).sqrt()
+
+
+def random_rotation(size: int, generator: torch.Generator) -> Tensor:
+    return torch.linalg.qr(torch.randn(size, size, generator=generator)).Q
 
 
 def halved(encoder: Encoder) -> Encoder:

@@ -29,17 +29,17 @@ NEVER = 1e12  # beyond any cost
 
 
 class Merge(nn.Module):
-    def __init__(self, tokens: int, kept: int, class_vote: float = 0.0) -> None:
+    def __init__(self, tokens: int, kept: int, class_vote: float = 0.0, class_token: bool = True) -> None:
         super().__init__()
-        self.tokens, self.kept, self.class_vote = tokens, kept, class_vote
+        self.tokens, self.kept, self.class_vote, self.class_token = tokens, kept, class_vote, class_token
 
     def forward(self, x: Tensor, sizes: Tensor, attention: Tensor, cosines: Tensor) -> tuple[Tensor, Tensor]:
-        """The kept tokens and their sizes, the class token first and unchanged.
+        """The kept tokens and their sizes, with any class token first and unchanged.
 
         x (batch, tokens, width), sizes (batch, tokens, 1), attention (batch, heads, tokens, tokens), and the cosines
         between tokens (batch, tokens, tokens).
         """
-        first, heads = torch.eye(1, self.tokens), attention.shape[1]
+        first, heads = torch.eye(1, self.tokens) * self.class_token, attention.shape[1]
         votes = (self.class_vote * first + 1 / self.tokens) / (heads * (self.class_vote + 1))
         heed = votes.repeat(1, heads).expand(x.shape[0], 1, -1) @ attention.flatten(1, 2)  # (batch, 1, tokens)
         own_heed, energy = heed.transpose(1, 2), (x * x).sum(2, keepdim=True)  # (batch, tokens, 1)
@@ -62,11 +62,12 @@ class Merge(nn.Module):
         return merged * (length / _length(merged)), total
 
 
-def plan_merges(schedule: Schedule, blocks: int, tokens: int) -> nn.ModuleDict:
+def plan_merges(schedule: Schedule, blocks: int, tokens: int, class_token: bool) -> nn.ModuleDict:
     """The merges of a schedule, by the number of the block between whose attention and MLP each runs."""
     counts = {min(round(depth * blocks), blocks - 2): max(round(share * tokens), 2) for depth, share in schedule.steps}
     sizes = zip(counts.items(), (tokens, *counts.values()), strict=False)
-    return nn.ModuleDict({str(at): Merge(before, kept, schedule.class_vote) for (at, kept), before in sizes})
+    merges = {str(at): Merge(before, kept, schedule.class_vote, class_token) for (at, kept), before in sizes}
+    return nn.ModuleDict(merges)
 
 
 def token_cosines(x: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, relu
 
-from bpre.models.backbones.layers import Linear, linear, standardise, unit
+from bpre.models.backbones.layers import Linear, heads, linear, standardise, unit
 
 
 class Bottleneck(nn.Module):
@@ -33,7 +33,7 @@ class AttentionPool(nn.Module):
 
     def __init__(self, source: nn.Module) -> None:
         super().__init__()
-        self.heads: int = source.num_heads  # type: ignore[assignment]
+        self.heads = heads(source)
         query, key, value = (linear(source, f"{name}_proj") for name in "qkv")
         scale = (len(query.bias) // self.heads) ** -0.5
         self.register_buffer("positions", source.get_parameter("positional_embedding").detach())

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated
@@ -17,7 +17,7 @@ from bpre.runtime.errors import BpreError, DamagedBundleError
 from bpre.runtime.model.migrations import MIGRATIONS
 from bpre.runtime.storage import cache_path, write_cache
 
-DEFAULT_MODEL = "vit-b16"
+DEFAULT_MODEL = "siglip2-b16"
 PRECISIONS = ("fp32", "fp16", "int8")
 FORMAT = 2
 MANIFEST = "bundle.json"
@@ -64,6 +64,14 @@ class TextNeeds:
     cleaning: tuple[str, ...]  # what is done to a prompt before it is tokenized, in order
     pad_id: Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
     always_padded: bool  # the encoder reads its padding, so every prompt must be of the full length
+    multilingual: bool  # it reads more than English, and more than the Latin script
+
+    def as_read(self, ids: Sequence[int]) -> Sequence[int]:
+        """A prompt with any padding that the encoder reads. Its embedding is taken at the last of these tokens."""
+        return self.padded(ids, self.context_length) if self.always_padded else ids
+
+    def padded(self, ids: Sequence[int], length: int) -> list[int]:
+        return [*ids, *[self.pad_id] * (length - len(ids))]
 
 
 @dataclass(frozen=True)

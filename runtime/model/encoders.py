@@ -181,10 +181,11 @@ def _embed_tokens(
 ) -> memoryview:
     """A GPU takes batches of one shape. A CPU takes prompts of equal length together, to spare the padding."""
     graph, _, backend = encoder
-    padded, pad = backend.fixed_shapes or bundle.text.always_padded, bundle.text.pad_id
+    needs = bundle.text
+    prompts = [needs.as_read(prompt) for prompt in prompts]
     by_length: dict[int, list[int]] = {}
     for index, prompt in enumerate(prompts):
-        by_length.setdefault(bundle.text.context_length if padded else len(prompt), []).append(index)
+        by_length.setdefault(needs.context_length if backend.fixed_shapes else len(prompt), []).append(index)
     found = [b""] * len(prompts)
     for length, indices in by_length.items():
         most = TEXT_BATCH if backend.fixed_shapes else CPU_TOKENS // length
@@ -193,13 +194,13 @@ def _embed_tokens(
             chunk = indices[start : start + most]
             rows = [prompts[index] for index in chunk]
             if backend.fixed_shapes:
-                rows += [[pad]] * (most - len(rows))
+                rows += [[needs.pad_id]] * (most - len(rows))
             tensors = {
                 "tokens": backend.tensor((len(rows), length), "int32"),
                 "ends": backend.tensor((len(rows),), "int32"),
                 "embeddings": backend.tensor((len(rows), bundle.width), "float32"),
             }
-            tensors["tokens"].write(array.array("i", [t for row in rows for t in (*row, *[pad] * (length - len(row)))]))
+            tensors["tokens"].write(array.array("i", [token for row in rows for token in needs.padded(row, length)]))
             tensors["ends"].write(array.array("i", [len(row) - 1 for row in rows]))
             graph.bind(tensors)()
             embeddings = tensors["embeddings"].read()

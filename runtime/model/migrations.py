@@ -13,7 +13,7 @@ def _from_1(old: Manifest) -> Manifest:
         "size": old["image_size"],
         "mean": [0.48145466, 0.4578275, 0.40821073],
         "std": [0.26862954, 0.26130258, 0.27577711],
-        "fit": "crop",
+        "fit": "stretch",
         "headroom": 2.0 if str(old["backbone"]).startswith("rn") else 1.5,
     }
     text = {
@@ -21,6 +21,7 @@ def _from_1(old: Manifest) -> Manifest:
         "cleaning": ["mend", "unescape", "unescape", "single_spaces", "lower"],
         "pad_id": 0,
         "always_padded": False,
+        "multilingual": False,
     }
     return {**kept, "logit_scale": 100.0, "image": image, "text": text}
 

@@ -2,6 +2,7 @@
 
 import functools
 import html
+import string
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,12 +11,15 @@ import tokenizers
 
 from bpre.runtime.errors import BpreError, UsageError
 from bpre.runtime.model.bundle import TOKENIZER, Bundle
+from bpre.runtime.model.languages import warn_of_unreadable
 
 MAX_CHARACTERS = 4000  # far more than any context holds; it spares a pasted book the cleaning
+PUNCTUATION = {**dict.fromkeys(map(ord, string.punctuation)), ord("_"): " "}
 CLEANING: dict[str, Callable[[str], str]] = {  # the steps that a manifest may name
     "mend": ftfy.fix_text,
     "unescape": html.unescape,
     "single_spaces": lambda text: " ".join(text.split()),
+    "no_punctuation": lambda text: text.translate(PUNCTUATION),
     "lower": str.lower,
 }
 
@@ -25,7 +29,7 @@ class Tokenizer:
         tokenizer: Any = tokenizers.Tokenizer.from_file(str(bundle.path(TOKENIZER)))
         # Python 3.10 gets a version before 1.0, which has no compile step.
         self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
-        self._limit = bundle.text.context_length
+        self._bundle, self._limit = bundle, bundle.text.context_length
         if unknown := set(bundle.text.cleaning) - set(CLEANING):
             raise BpreError(
                 f"{bundle.folder} cleans its prompts in ways that this bpre lacks: {unknown}. Upgrade bpre."
@@ -33,10 +37,12 @@ class Tokenizer:
         self._cleaning = [CLEANING[step] for step in bundle.text.cleaning]
 
     def encode(self, prompts: Sequence[str]) -> list[list[int]]:
-        """Each prompt's ids, unpadded, from start-of-text to end-of-text."""
-        return [self._encode(prompt) for prompt in prompts]
+        """Each prompt's ids, with one warning for all that the backbone cannot read."""
+        warn_of_unreadable(self._bundle, prompts)
+        return [self.encode_one(prompt) for prompt in prompts]
 
-    def _encode(self, prompt: str) -> list[int]:
+    def encode_one(self, prompt: str) -> list[int]:
+        """A prompt's ids, unpadded, up to its end-of-text."""
         size = f"{len(prompt):,} characters"
         if len(prompt) <= MAX_CHARACTERS:
             cleaned = functools.reduce(lambda text, step: step(text), self._cleaning, prompt)

@@ -5,14 +5,13 @@ import onnx
 import open_clip
 import pytest
 import torch
-from bundles import TINY, tiny_clip
+from bundles import TINY, TINY_SIGLIP, probes_of, tiny_clip, tiny_siglip
 from PIL import Image
 
 from bpre.export import encoders
 from bpre.export.bundle import export_bundle
 from bpre.export.graph import IR_VERSION, OPSET
 from bpre.export.half import run_in_half
-from bpre.export.samples import make_probes
 from bpre.export.weights import identify, load_clip
 from bpre.models.backbones.layers import halved
 from bpre.runtime.backends.cpu import CPU
@@ -33,11 +32,17 @@ def overflowing_clip():
     return clip
 
 
-def test_graphs_keep_the_rules_of_every_target_and_anyone_may_read_them(tiny_bundle, tmp_path):
-    bundle = Bundle.open(tiny_bundle)
-    assert {path.name for path in tiny_bundle.iterdir()} == {"bundle.json", *bundle.hashes}
+@pytest.fixture(params=["tiny_bundle", "tiny_siglip_bundle"])
+def folder(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_graphs_keep_the_rules_of_every_target_and_anyone_may_read_them(folder, tmp_path):
+    bundle = Bundle.open(folder)
+    assert [variant.precision for variant in bundle.graphs] == ["int8", "fp16", "fp32", "fp16", "fp32"]
+    assert {path.name for path in folder.iterdir()} == {"bundle.json", *bundle.hashes}
     (tmp_path / "plain").touch()
-    assert {path.stat().st_mode for path in tiny_bundle.iterdir()} == {(tmp_path / "plain").stat().st_mode}
+    assert {path.stat().st_mode for path in folder.iterdir()} == {(tmp_path / "plain").stat().st_mode}
     for variant in bundle.graphs:
         model = onnx.load(bundle.path(variant.file), load_external_data=False)
         assert model.ir_version == IR_VERSION
@@ -47,8 +52,8 @@ def test_graphs_keep_the_rules_of_every_target_and_anyone_may_read_them(tiny_bun
 
 
 @pytest.mark.parametrize("kind", ["image", "text"])
-def test_fp16_graphs_normalise_and_take_softmax_in_fp32(tiny_bundle, kind):
-    graph = onnx.load(tiny_bundle / f"{kind}.fp16.onnx", load_external_data=False).graph
+def test_fp16_graphs_normalise_and_take_softmax_in_fp32(folder, kind):
+    graph = onnx.load(folder / f"{kind}.fp16.onnx", load_external_data=False).graph
     types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
     taken = {(node.op_type, types.get(node.input[0])) for node in graph.node}
     assert {bits for op, bits in taken if op in ("Softmax", "LayerNormalization")} == {onnx.TensorProto.FLOAT}
@@ -57,7 +62,7 @@ def test_fp16_graphs_normalise_and_take_softmax_in_fp32(tiny_bundle, kind):
 
 def test_the_range_check_sees_fp16_overflow():
     clip = overflowing_clip()
-    probes = make_probes(clip, 64)
+    probes = probes_of(clip)
     assert run_in_half(halved(encoders.image_encoder(tiny_clip())), probes["pixels"])[1] < 100
     assert run_in_half(halved(encoders.image_encoder(clip)), probes["pixels"])[1] == torch.inf
 
@@ -78,12 +83,13 @@ def test_unfit_graphs_are_left_out_of_a_default_bundle(tiny_bundle, tmp_path, mo
     assert bundle.weights == Bundle.open(tiny_bundle).weights != identify(tiny_clip(seed=2))
 
 
-def test_a_fast_bundle_merges_tokens_on_both_targets_and_keeps_an_exact_graph():
-    variants = encoders.plan(tiny_clip(), None, fast=True)
+@pytest.mark.parametrize(("make", "backbone"), [(tiny_clip, TINY), (tiny_siglip, TINY_SIGLIP)])
+def test_a_fast_bundle_merges_tokens_on_both_targets_and_keeps_an_exact_graph(make, backbone):
+    clip = make()
+    variants = encoders.plan(clip, None, fast=True)
     assert [variant.file for variant in variants if variant.fast] == ["image.int8.onnx", "image.fp16.onnx"]
-    clip = tiny_clip()
     with torch.no_grad():
-        graph = next(encoders.drafts(clip, variants[1], make_probes(clip, 64))).graph
+        graph = next(encoders.drafts(clip, variants[1], probes_of(clip, backbone))).graph
     kinds = {node.op_type for node in graph.node}
     assert "TopK" in kinds
     assert not kinds & {"Split", "If", "Loop", "NonZero", "GatherND", "ScatterElements"}

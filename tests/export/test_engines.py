@@ -14,7 +14,7 @@ from bpre.runtime.model.bundle import Bundle
 pytest_plugins = ["gpu_double"]
 pytestmark = pytest.mark.filterwarnings("ignore:.*Timing cache operations are no-ops in TensorRT-RTX")
 
-REAL = [pytest.param(name, marks=pytest.mark.weights) for name in ("vit_bundle", "rn50_bundle")]
+REAL = [pytest.param(name, marks=pytest.mark.weights) for name in ("siglip_bundle", "vit_bundle", "rn50_bundle")]
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def compiles(use_tensorrt, monkeypatch, tmp_path, caplog):
 
 @pytest.mark.parametrize("precision", ["fp16", "fp32"])
 @pytest.mark.parametrize("kind", ["image", "text"])
-@pytest.mark.parametrize("name", ["tiny_bundle", *REAL])
+@pytest.mark.parametrize("name", ["tiny_bundle", "tiny_siglip_bundle", *REAL])
 def test_every_encoder_compiles(name, kind, precision, request, compiles):
     bundle = Bundle.open(request.getfixturevalue(name))
     (variant,) = (variant for variant in bundle.variants(kind, "gpu") if variant.precision == precision)

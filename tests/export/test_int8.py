@@ -5,13 +5,13 @@ import sys
 import numpy as np
 import pytest
 import torch
-from bundles import tiny_clip
+from bundles import tiny_clip, tiny_siglip
 
 from bpre.export.encoders import image_encoder
 from bpre.export.int8.offset import remove_mean_error
 from bpre.export.int8.resnet import quantise_resnet
 from bpre.export.int8.rotation import rotated
-from bpre.export.int8.rounding import Moments, round_layer, round_nearest
+from bpre.export.int8.rounding import SAFE_PAIR, Moments, round_layer, round_nearest
 from bpre.export.int8.vit import quantise_vit
 from bpre.export.samples import calibration_images, extreme_images, probe_images
 from bpre.export.weights import load_clip
@@ -24,8 +24,9 @@ from bpre.runtime.model.bundle import Bundle
 from bpre.runtime.model.encoders import ImageEncoder
 
 
-def test_rotation_leaves_the_embeddings_as_they_were():
-    encoder, pixels = image_encoder(tiny_clip()), probe_images(64)
+@pytest.mark.parametrize("make", [tiny_clip, tiny_siglip])
+def test_rotation_leaves_the_embeddings_as_they_were(make):
+    encoder, pixels = image_encoder(make()), probe_images(64)
     turned, basis = rotated(encoder)
     torch.testing.assert_close(turned.transform(encoder.tokens(pixels) @ basis), encoder(pixels), atol=1e-4, rtol=0)
 
@@ -43,18 +44,34 @@ def test_guided_rounding_beats_the_nearest_on_new_inputs():
     assert error(round_layer(weight, torch.zeros(40), moments)) < error(round_nearest(weight)) / 4
 
 
-@pytest.mark.parametrize("kind", ["gelu", "merged", "resnet", "fast resnet"])
-def test_a_graph_follows_its_module_and_a_batch_changes_no_answer(kind):
-    encoder = image_encoder(
-        tiny_clip("resnet" in kind, seed=0, gelu=kind == "gelu"), HEAVY if kind == "merged" else UNMERGED
+def test_safe_pairs_of_weights_do_not_saturate_sixteen_bits():
+    random = torch.Generator().manual_seed(0)
+    inputs, weight, moments = (
+        torch.randn(200, 300, generator=random),
+        torch.randn(300, 100, generator=random),
+        Moments(300),
     )
+    moments.add(inputs)
+    codes = (128 + 32 * inputs).round().clamp(0, 255)
+
+    def largest_sum(*limit):
+        products = codes[:, :, None] * round_layer(weight, torch.zeros(100), moments, *limit).weight
+        return products.unflatten(1, (-1, 2)).sum(2).abs().max()
+
+    assert largest_sum(SAFE_PAIR) < 2**15 < largest_sum()
+
+
+@pytest.mark.parametrize("kind", ["gelu", "merged", "siglip", "merged siglip", "resnet", "fast resnet"])
+def test_a_graph_follows_its_module_and_a_batch_changes_no_answer(kind):
+    clip = tiny_siglip() if "siglip" in kind else tiny_clip("resnet" in kind, seed=0, gelu=kind == "gelu")
+    encoder = image_encoder(clip, HEAVY if "merged" in kind else UNMERGED)
     images, pixels = calibration_images(64, 16), probe_images(64)
     with torch.no_grad():
         expected = encoder(pixels).numpy()
         if "resnet" in kind:
             graph = quantise_resnet(encoder, images, fast="fast" in kind)
         else:
-            graph = quantise_vit(encoder, images)
+            graph = quantise_vit(encoder, images, delicate="siglip" in kind)
     session = onnxruntime().InferenceSession(graph.SerializeToString())
     together = session.run(None, {"pixels": pixels.numpy()})[0]
     alone = np.concatenate([session.run(None, {"pixels": image[None]})[0] for image in pixels.numpy()])
@@ -77,7 +94,7 @@ def test_the_mean_error_is_taken_out():
 
 
 @pytest.mark.weights
-@pytest.mark.parametrize(("fixture", "mean"), [("vit_bundle", 0.998), ("rn50_bundle", 0.996)])
+@pytest.mark.parametrize(("fixture", "mean"), [("siglip_bundle", 0.998), ("vit_bundle", 0.998), ("rn50_bundle", 0.996)])
 def test_real_weights_hold_on_images_unlike_the_calibration_photos(request, data, fixture, mean):
     bundle = Bundle.open(request.getfixturevalue(fixture))
     files = [

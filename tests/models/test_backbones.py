@@ -1,23 +1,40 @@
 import open_clip
 import pytest
 import torch
-from bundles import tiny_clip
+from bundles import TINY_SIGLIP, probes_of, tiny_clip, tiny_siglip
 from hypothesis import given
 from hypothesis import strategies as st
 
 from bpre.export.encoders import image_encoder
-from bpre.export.samples import make_probes
+from bpre.models.backbones.compact import ByteTable
 from bpre.models.backbones.merging import HEAVY, Merge, token_cosines
 from bpre.models.backbones.text import TextEncoder
+
+CLOSE = {"atol": 2e-5, "rtol": 0}
 
 
 @pytest.mark.parametrize("options", [{}, {"gelu": True}, {"resnet": True}])
 def test_encoders_equal_open_clips(options):
     clip = tiny_clip(**options)
-    probes = make_probes(clip, 64)
-    close = {"atol": 2e-5, "rtol": 0}
-    torch.testing.assert_close(image_encoder(clip)(probes["pixels"]), probes["image_embeddings"], **close)
-    torch.testing.assert_close(TextEncoder(clip)(probes["tokens"], probes["ends"]), probes["text_embeddings"], **close)
+    probes = probes_of(clip)
+    torch.testing.assert_close(image_encoder(clip)(probes["pixels"]), probes["image_embeddings"], **CLOSE)
+    torch.testing.assert_close(TextEncoder(clip)(probes["tokens"], probes["ends"]), probes["text_embeddings"], **CLOSE)
+
+
+def test_siglips_encoders_equal_open_clips():
+    siglip = tiny_siglip()
+    probes = probes_of(siglip, TINY_SIGLIP)
+    torch.testing.assert_close(image_encoder(siglip)(probes["pixels"]), probes["image_embeddings"], **CLOSE)
+    found = TextEncoder(siglip.text)(probes["tokens"], probes["ends"])
+    torch.testing.assert_close(found, probes["text_embeddings"], **CLOSE)
+
+
+def test_a_byte_table_keeps_the_padding_exact_and_small_channels_beside_a_large_one():
+    table = torch.randn(50, 256, generator=torch.Generator().manual_seed(0))
+    table[:, 7] *= 20
+    errors = ByteTable(table, pad_id=3)(torch.arange(50)) - table
+    assert errors[3].abs().max() < 1e-5
+    assert errors.std() < 0.02  # rounding each row as it stands gives 0.045
 
 
 def test_padding_does_not_change_a_prompts_embedding():
@@ -39,11 +56,12 @@ def test_a_merge_keeps_the_class_token_and_counts_every_patch(tokens, data):
     assert totals.sum(1).equal(sizes.sum(1).float())
 
 
-def test_merging_equal_tokens_changes_nothing(monkeypatch):
+@pytest.mark.parametrize("make", [tiny_clip, tiny_siglip])
+def test_merging_equal_tokens_changes_nothing(monkeypatch, make):
     monkeypatch.setattr("bpre.models.backbones.vit.SIZE_POWER", 1.0)
-    clip = tiny_clip()
+    clip = make()
     kinds = torch.randn(2, 5, 64, generator=torch.Generator().manual_seed(0))
-    x = kinds[:, [0, *[1] * 40, *[2] * 20, 3, 3, 3, 4]]
+    x = kinds[:, [0, *[1] * 40, *[2] * 20, 3, 3, 3, 4]][:, : len(image_encoder(clip).positions)]
     x = x + 1e-4 * torch.randn(x.shape, generator=torch.Generator().manual_seed(1))
     merged, whole = image_encoder(clip, HEAVY).transform(x), image_encoder(clip).transform(x)
     torch.testing.assert_close(merged, whole, atol=1e-3, rtol=0)

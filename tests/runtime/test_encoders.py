@@ -94,13 +94,14 @@ def test_a_precision_that_the_bundle_lacks_lists_those_it_has(bundle):
         ImageEncoder(bundle, CPU, precision="int8")
 
 
+@pytest.mark.parametrize("name", ["tiny_bundle", "tiny_siglip_bundle"])
 @settings(max_examples=8)
-@given(st.lists(st.integers(0, 7), min_size=1, max_size=150))
-def test_prompts_come_back_in_order_however_they_are_batched(tiny_bundle, picks):
-    bundle = Bundle.open(tiny_bundle)
+@given(picks=st.lists(st.integers(0, 7), min_size=1, max_size=150))
+def test_prompts_come_back_in_order_however_they_are_batched(request, name, picks):
+    bundle = Bundle.open(request.getfixturevalue(name))
     probes = {name: np.asarray(value) for name, value in bundle.probes().items()}
     picks = [pick % len(probes["ends"]) for pick in picks]
-    found = encode_tokens(bundle, [CPU], [probes["tokens"][at, : probes["ends"][at] + 1].tolist() for at in picks])
+    found = encode_tokens(bundle, [CPU], [np.trim_zeros(probes["tokens"][at], "b").tolist() for at in picks])
     assert min(cosines(found, probes["text_embeddings"][picks])) > 0.999
 
 

@@ -16,6 +16,7 @@ from bpre.runtime.learning.method import METHODS
 from bpre.runtime.model.bundle import Bundle
 from bpre.runtime.model.encoders import ImageEncoder, encode_tokens
 from bpre.runtime.model.probes import cosines
+from bpre.runtime.model.tokenizer import Tokenizer
 
 pytestmark = pytest.mark.gpu
 
@@ -35,13 +36,13 @@ def gpu(request):
 
 @pytest.fixture
 def bundle(gpu, request):
-    bundle = Bundle.open(request.getfixturevalue(getattr(request, "param", "vit_bundle")))
+    bundle = Bundle.open(request.getfixturevalue(getattr(request, "param", "siglip_bundle")))
     if gpu.name == "tensorrt":
         build_engines(bundle)
     return bundle
 
 
-@pytest.mark.parametrize("bundle", ["vit_bundle", "rn50_bundle"], indirect=True)
+@pytest.mark.parametrize("bundle", ["siglip_bundle", "vit_bundle", "rn50_bundle"], indirect=True)
 @pytest.mark.parametrize("batch", [1, 40])
 def test_the_encoders_agree_with_the_cpu(gpu, bundle, photos, batch):
     cpu = Classifier(bundle.folder, CLASSES, device="cpu", precision="fp32")
@@ -53,7 +54,7 @@ def test_the_encoders_agree_with_the_cpu(gpu, bundle, photos, batch):
         encoder.pixels.write(b"".join(frames[row].pixels for row in rows))
         encoder.run()
         assert min(cosines(encoder.embeddings.read(), expected[rows])) > 0.998
-    prompts = [[49406, *range(320, 322 + row % 7), 49407] for row in range(40)]
+    prompts = Tokenizer(bundle).encode([f"{row} " + "gate " * (row % 7) for row in range(40)])
     assert min(cosines(encode_tokens(bundle, [gpu], prompts), encode_tokens(bundle, [CPU], prompts))) > 0.998
 
 

@@ -45,25 +45,27 @@ def check(gpu_build, standins, tmp_path):
 
 
 @pytest.mark.parametrize("file", ["check_graphs.py", "check_stream.py"])
-def test_over_the_standins(check, file, tiny_bundle):
+def test_over_the_standins(check, file, tiny_bundle, tiny_siglip_bundle):
     check(file, tiny_bundle)
 
 
 @pytest.mark.weights
-def test_the_real_encoders(check, vit_bundle, rn50_bundle):
+def test_the_real_encoders(check, siglip_bundle, vit_bundle, rn50_bundle):
     check("check_graphs.py", vit_bundle, "weights")
 
 
 @pytest.mark.weights  # it needs none, but an export is too long for the quick tests
-def test_an_encoder_that_merges_tokens(check, tmp_path):
+@pytest.mark.parametrize("name", ["tiny_bundle", "tiny_siglip_bundle"])
+def test_an_encoder_that_merges_tokens(check, tmp_path, name):
     pytest.importorskip("torch")
-    from bundles import TINY, tiny_clip
+    from bundles import TINY, TINY_SIGLIP, tiny_clip, tiny_siglip
 
     from bpre.export.bundle import export_bundle
 
-    bundle = export_bundle(tiny_clip, TINY, tmp_path / "tiny", precision="fp16", fast=True)
+    make, backbone = (tiny_clip, TINY) if name == "tiny_bundle" else (tiny_siglip, TINY_SIGLIP)
+    bundle = export_bundle(make, backbone, tmp_path / backbone.name, precision="fp16", fast=True)
     assert bundle.variants("image", "gpu")[0].fast
-    check("check_graphs.py::test_encoders", bundle.folder)
+    check(f"check_graphs.py::test_encoders[{name}]", bundle.folder)
 
 
 def test_a_gpu_build_that_is_not_live_never_falls_back_in_silence(gpu_build, bpre, tiny_bundle, photos):

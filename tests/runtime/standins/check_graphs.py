@@ -15,7 +15,8 @@ from bpre.runtime.model.bundle import Bundle
 from bpre.runtime.model.encoders import open_encoder
 
 SHIPPED = sorted(path.name for path in GRAPHS.glob("*.*.onnx"))
-BUNDLES = ["tiny_bundle", *(pytest.param(name, marks=pytest.mark.weights) for name in ("vit_bundle", "rn50_bundle"))]
+REAL = [pytest.param(name, marks=pytest.mark.weights) for name in ("siglip_bundle", "vit_bundle", "rn50_bundle")]
+BUNDLES = ["tiny_bundle", "tiny_siglip_bundle", *REAL]
 
 
 def host_work_in_capture(session, calls):
