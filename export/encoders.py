@@ -16,7 +16,7 @@ from bpre.export.samples import calibration_images, extreme_images
 from bpre.export.weights import Clip
 from bpre.models.backbones.compact import ByteTable, stored_in_half
 from bpre.models.backbones.layers import halved
-from bpre.models.backbones.merging import HEAVY, LIGHT, UNMERGED, Schedule
+from bpre.models.backbones.merging import HEAVY, LIGHT, MODERATE, UNMERGED, Schedule
 from bpre.models.backbones.resnet import ResNet
 from bpre.models.backbones.siglip import SiglipVision
 from bpre.models.backbones.text import TextEncoder
@@ -77,7 +77,7 @@ def drafts(clip: Clip, variant: Variant, probes: Mapping[str, Tensor]) -> Iterat
     encoder: torch.nn.Module
     inputs: dict[str, tuple[Tensor, Sequence[str | int]]]
     if variant.kind == "image":
-        encoder = image_encoder(clip, HEAVY if variant.fast else UNMERGED)
+        encoder = image_encoder(clip, _schedule(clip, variant.fast))
         inputs = {"pixels": (probes["pixels"], ("batch", *probes["pixels"].shape[1:]))}
     else:
         encoder = text_encoder(clip, variant.precision)
@@ -94,7 +94,7 @@ def _int8(clip: Clip, fast: bool) -> Iterator[onnx.ModelProto]:
     if _is_resnet(clip):
         yield quantise_resnet(ResNet(clip.visual), images, fast=fast)
         return
-    schedules = [HEAVY if fast else UNMERGED]
+    schedules = [_schedule(clip, fast)]
     if not fast and getattr(clip.visual, "grid_size", None) == (14, 14):  # CLIP's ViT-B/16, which LIGHT was made for
         schedules.insert(0, LIGHT)
     for schedule in schedules:
@@ -113,6 +113,12 @@ def _prove_range(encoder: torch.nn.Module, variant: Variant, probes: Mapping[str
     expected = probes[f"{variant.kind}_embeddings"]
     if shortfall := Agreement.between(embeddings[: len(expected)], expected).shortfall(variant):
         raise Unfit(f"with fp16's rounding, {shortfall}")
+
+
+def _schedule(clip: Clip, fast: bool) -> Schedule:
+    if not fast:
+        return UNMERGED
+    return MODERATE if _is_siglip(clip) else HEAVY
 
 
 def _vit(clip: Clip, schedule: Schedule = UNMERGED) -> VisionTransformer:
