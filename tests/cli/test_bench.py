@@ -38,7 +38,8 @@ def test_each_gate_can_fail(tiny_bundle, photos):
 
 
 @pytest.mark.weights
-def test_the_real_bundle_agrees_with_pytorch(bpre, vit_bundle):
-    finished = bpre("bench", "--model", vit_bundle, "--method", "bpre", "--frames", 15)
+@pytest.mark.parametrize("name", ["siglip_bundle", "vit_bundle"])
+def test_the_real_bundle_agrees_with_pytorch(bpre, request, name):
+    finished = bpre("bench", "--model", request.getfixturevalue(name), "--method", "bpre", "--frames", 15)
     assert finished.returncode == 0, finished.stderr
     assert "speed-up" in finished.stdout and "not measured" not in finished.stdout

@@ -5,9 +5,11 @@ import open_clip
 import pytest
 import safetensors.torch
 import torch
-from bundles import tiny_clip
+from bundles import tiny_clip, tiny_siglip, tiny_siglip_config
 
+from bpre.export.vocabulary import tokenizer_json
 from bpre.export.weights import identify, load_clip
+from bpre.models.backbones import BACKBONES
 from bpre.runtime.errors import BpreError
 
 
@@ -27,6 +29,27 @@ def test_each_way_of_saving_gives_the_same_weights(state, tmp_path):
     identity = identify(tiny_clip())
     assert [identify(load_clip("vit-b16", path)) for path in tmp_path.iterdir()] == [identity] * 3
     assert identify(load_clip("vit-b16", tmp_path / "b.bin", gelu=True)) != identity
+
+
+def test_siglips_weights_are_read_and_clips_are_not_taken_for_them(tmp_path, monkeypatch):
+    siglip, config = tiny_siglip(), tiny_siglip_config()
+    monkeypatch.setattr(open_clip, "get_model_config", lambda name: dict(config))
+    safetensors.torch.save_file(siglip.state_dict(), tmp_path / "siglip.safetensors")
+    safetensors.torch.save_file(tiny_clip().state_dict(), tmp_path / "clip.safetensors")
+    assert identify(load_clip("siglip2-b16", tmp_path / "siglip.safetensors")) == identify(siglip)
+    with pytest.raises(BpreError, match=r"does not hold siglip2-b16 weights.*--backbone"):
+        load_clip("siglip2-b16", tmp_path / "clip.safetensors")
+    with pytest.raises(BpreError, match="--gelu is for CLIP"):
+        load_clip("siglip2-b16", tmp_path / "clip.safetensors", gelu=True)
+
+
+def test_a_local_tokenizer_stands_in_for_the_download(tmp_path):
+    backbone, path = BACKBONES["siglip2-b16"], tmp_path / "tokenizer.json"
+    path.write_text('{\n  "version": "1.0"\n}')
+    assert tokenizer_json(backbone, path) == b'{"version":"1.0"}'
+    path.write_text("version 1 of a pointer to a large file")
+    with pytest.raises(BpreError, match="as a tokenizer"):
+        tokenizer_json(backbone, path)
 
 
 def test_a_torchscript_archive_in_fp16_is_read(state, tmp_path):

@@ -40,6 +40,15 @@ def files(built):
 
 
 @pytest.mark.parametrize("device", ["cuda", "tensorrt"])
+def test_prompts_whose_padding_is_read_come_out_as_on_the_cpu(tiny_siglip_bundle, gpu_double, device):
+    bundle, prompts = Bundle.open(tiny_siglip_bundle), [[*range(320, 322 + row % 7)] for row in range(40)]
+    if device == "tensorrt":
+        assert files(build_engines(bundle)) == ["image.fp16.onnx", "text.fp16.onnx"]
+    found = encode_tokens(bundle, [choose_backend(device)], prompts)
+    assert min(cosines(found, encode_tokens(bundle, [CPU], prompts))) > 0.9999
+
+
+@pytest.mark.parametrize("device", ["cuda", "tensorrt"])
 @pytest.mark.parametrize(("method", "views"), [*((method, 1) for method in METHODS), ("bpre", 4)])
 def test_a_stream_gives_the_answers_and_state_of_the_cpu(bundle, photos, device, method, views):
     """It would not if an input went stale, capture advanced the state, or a step ran ahead of its engine."""

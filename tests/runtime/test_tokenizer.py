@@ -1,17 +1,25 @@
+import functools
+import logging
 from pathlib import Path
 
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from bpre.models.backbones import BACKBONES
 from bpre.runtime.errors import UsageError
 from bpre.runtime.model.bundle import Bundle
-from bpre.runtime.model.tokenizer import Tokenizer
+from bpre.runtime.model.tokenizer import CLEANING, Tokenizer
 
 
 @pytest.fixture(scope="module")
 def tokenizer(tiny_bundle):
     return Tokenizer(Bundle.open(tiny_bundle))
+
+
+@pytest.fixture(scope="module")
+def siglips(tiny_siglip_bundle):
+    return Tokenizer(Bundle.open(tiny_siglip_bundle))
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +54,32 @@ def test_ids_equal_open_clips_on_real_prose(tokenizer, reference):
     lines = [line[:60] for page in pages for line in page.read_text("utf-8").splitlines() if "_of_text>" not in line]
     assert len(lines) > 500
     assert tokenizer.encode(lines) == [reference(line) for line in lines]
+
+
+@given(prompt=st.text(st.characters(max_codepoint=0x500, exclude_categories=["Cn"]), max_size=20))
+@example(prompt="Gate_OPEN - it's &amp;amp;  half-open!")
+def test_siglips_prompts_are_cleaned_as_open_clip_cleans_them(prompt):
+    clean = pytest.importorskip("open_clip.tokenizer").get_clean_fn("canonicalize")
+    steps = [CLEANING[step] for step in BACKBONES["siglip2-b16"].cleaning]
+    assert functools.reduce(lambda text, step: step(text), steps, prompt) == clean(prompt)
+
+
+@pytest.fixture
+def warnings(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("bpre"), "propagate", True)
+    return lambda: [record.getMessage() for record in caplog.records if record.levelno == logging.WARNING]
+
+
+def test_words_that_clip_cannot_read_get_one_warning_with_the_fix(tokenizer, warnings):
+    tokenizer.encode([form.format(name) for name in ("cat", "кошка", "猫", "قطة", "बिल्ली") for form in ("{}", "a {}.")])
+    (warning,) = warnings()
+    assert "'кошка', '猫', 'قطة' and more" in warning and "bpre export --backbone siglip2-b16" in warning
+
+
+def test_accents_signs_and_a_multilingual_backbone_get_no_warning(tokenizer, siglips, warnings):
+    tokenizer.encode(["crème brûlée", "a 5 µm crack at 20 °C", "½ full → 🚪", "jalapeño"])
+    siglips.encode(["кошка", "猫"])
+    assert warnings() == []
 
 
 def test_the_end_marker_in_a_prompt_is_plain_text(tokenizer):
