@@ -12,7 +12,7 @@ PLACES = (1 << 24, 1 << 16, 1 << 8, 1)  # of the four codes in an int32
 
 
 class ByteTable(nn.Module):
-    """A token table of one byte a number, with a scale for each token. Only the rows that a prompt uses are ever widened.
+    """A token table of one byte a number, with a scale for each token. Only the rows in use are ever widened.
 
     Rows are stored rotated, which spreads their few large channels over all. They are also stored as differences from
     the padding, which makes that exact: it fills most of a prompt, so its errors would add up.

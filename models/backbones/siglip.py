@@ -6,10 +6,10 @@ from torch import Tensor, nn
 from bpre.models.backbones import HALF
 from bpre.models.backbones.layers import Block, FeedForward, Linear, heads, linear, plain_norm
 from bpre.models.backbones.merging import UNMERGED, Schedule
-from bpre.models.backbones.vit import Head, VisionTransformer
+from bpre.models.backbones.vit import Readout, VisionTransformer
 
 
-class LatentPool(Head):
+class LatentPool(Readout):
     """Attention with one learned query, and an MLP.
 
     As the query is a constant, it is folded into the key matrix, and the value matrix is applied to each head's mix of

@@ -9,7 +9,7 @@ from bpre.models.backbones.layers import Block, Linear, open_clip_blocks, plain_
 from bpre.models.backbones.merging import SIZE_POWER, UNMERGED, Schedule, plan_merges, token_cosines
 
 
-class Head(nn.Module):
+class Readout(nn.Module):
     """From the tokens that are left after the last block to embeddings. This one projects a lone class token."""
 
     def __init__(self, norm: nn.Module, **readers: Linear) -> None:
@@ -27,7 +27,7 @@ class VisionTransformer(nn.Module):
     class_token: bool  # it comes first, and is all that is read after the last block
     positions: Tensor  # (tokens, width), with all else that is added to a token whatever the image
     first_norm: nn.Module
-    head: Head
+    head: Readout
 
     def __init__(self, kernel: Tensor, positions: Tensor, blocks: Iterable[Block], schedule: Schedule) -> None:
         super().__init__()
@@ -77,4 +77,4 @@ class ClipVision(VisionTransformer):
         positions[0] += visual.get_parameter("class_embedding").detach()
         super().__init__(visual.get_parameter("conv1.weight"), positions, open_clip_blocks(visual), schedule)
         self.first_norm = plain_norm(visual, "ln_pre")
-        self.head = Head(plain_norm(visual, "ln_post"), projection=Linear(visual.get_parameter("proj")))
+        self.head = Readout(plain_norm(visual, "ln_post"), projection=Linear(visual.get_parameter("proj")))
