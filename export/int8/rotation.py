@@ -14,17 +14,6 @@ from bpre.models.backbones.layers import Linear, random_rotation
 from bpre.models.backbones.vit import VisionTransformer
 
 
-class ScaleOnly(nn.Module):
-    """What is left of a layer norm. PyTorch's RMSNorm does the same, but needs a later opset than ours."""
-
-    def __init__(self, epsilon: float) -> None:
-        super().__init__()
-        self.epsilon = epsilon
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x / ((x * x).mean(-1, keepdim=True) + self.epsilon).sqrt()
-
-
 def rotated(encoder: VisionTransformer) -> tuple[VisionTransformer, Tensor]:
     """The new encoder, whose `transform` takes the old one's tokens times the matrix that comes with it."""
     encoder = copy.deepcopy(encoder)
@@ -32,7 +21,7 @@ def rotated(encoder: VisionTransformer) -> tuple[VisionTransformer, Tensor]:
     width = encoder.positions.shape[1]
     turn = random_rotation(width, generator)
     write = turn - turn.mean(0)  # centres, then turns
-    scale_only = ScaleOnly(encoder.epsilon)
+    scale_only = nn.RMSNorm(width, encoder.epsilon, elementwise_affine=False)
 
     def read(norm: nn.Module, layer: Linear) -> Linear:
         gain, shift = norm.get_parameter("weight"), norm.get_parameter("bias")
