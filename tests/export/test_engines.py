@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from bundles import TINY_SIGLIP, tiny_siglip
 
 from bpre.export.engines import compile_graph
 from bpre.models.backbones import BACKBONES
@@ -47,13 +48,14 @@ def test_every_encoder_compiles(name, kind, precision, request, compiles):
 
 
 @pytest.mark.weights
-def test_the_encoder_that_merges_tokens_compiles(compiles, tmp_path):
+@pytest.mark.parametrize("backbone", [BACKBONES["vit-b16"], TINY_SIGLIP], ids=lambda backbone: backbone.name)
+def test_the_encoder_that_merges_tokens_compiles(compiles, tmp_path, backbone):
     pytest.importorskip("torch")
     from bpre.export.bundle import export_bundle
     from bpre.export.weights import load_clip
 
-    backbone = BACKBONES["vit-b16"]
-    bundle = export_bundle(lambda: load_clip(backbone.name), backbone, tmp_path / "fast", precision="fp16", fast=True)
+    load = tiny_siglip if backbone is TINY_SIGLIP else lambda: load_clip(backbone.name)
+    bundle = export_bundle(load, backbone, tmp_path / "fast", precision="fp16", fast=True)
     (variant,) = (variant for variant in bundle.variants("image", "gpu") if variant.fast)
     compiles(bundle, variant)
 

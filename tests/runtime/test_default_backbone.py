@@ -12,14 +12,6 @@ from bpre.runtime.model.bundle import PROBES, TOKENIZER, Bundle
 
 pytestmark = pytest.mark.weights
 
-PHOTOS = ("cat", "coffee", "rocket", "coins")
-NAMES = {
-    "German": ["Katze", "Kaffee", "Rakete", "Münzen"],
-    "Russian": ["кошка", "кофе", "ракета", "монеты"],
-    "Chinese": ["猫", "咖啡", "火箭", "硬币"],
-    "Arabic": ["قطة", "قهوة", "صاروخ", "عملات معدنية"],
-}
-
 
 @pytest.mark.parametrize("target", ["cpu", "gpu"])
 def test_a_device_needs_under_600_megabytes_of_files(siglip_bundle, target):
@@ -47,9 +39,9 @@ print(peak())
     assert start < 1200e6 and run < 450e6
 
 
-@pytest.mark.parametrize("language", NAMES)
-def test_it_reads_class_names_in_other_languages(siglip_bundle, photos, language, caplog, monkeypatch):
+def test_it_reads_class_names_in_other_languages(siglip_bundle, photos, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("bpre"), "propagate", True)
-    classifier = Classifier(siglip_bundle, NAMES[language], method="zero-shot")
-    assert [classifier.classify(photos[0].with_stem(name)).label for name in PHOTOS] == NAMES[language]
+    names = {"cat": "кошка", "coffee": "قهوة", "rocket": "火箭", "coins": "Münzen", "horse": "घोड़ा"}
+    classifier = Classifier(siglip_bundle, list(names.values()), method="zero-shot")
+    assert {stem: classifier.classify(photos[0].with_stem(stem)).label for stem in names} == names
     assert "English" not in caplog.text
