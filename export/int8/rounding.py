@@ -7,6 +7,7 @@ from torch import Tensor
 
 DAMPING = 0.3  # of a typical input's variance. It is high because a few photos stand in for every camera.
 STRIDE = 64
+SPARSE = 4  # the mean variance over the median
 # Without VNNI, x86 adds the products of each two rows in 16 bits. These are limits on the sum of two such weights.
 ANY_PAIR = 254
 SAFE_PAIR = 128  # times 255, the largest input, it still fits
@@ -29,6 +30,11 @@ class Moments:
 
     def covariance(self) -> Tensor:
         return self._products / self._count - self.mean().outer(self.mean())
+
+    def is_sparse(self) -> bool:
+        """Whether a few inputs hold most of the variance."""
+        variances = self.covariance().diagonal()
+        return bool(variances.mean() > SPARSE * variances.median())
 
 
 class Rounded(NamedTuple):

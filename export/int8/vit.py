@@ -18,27 +18,27 @@ from bpre.models.backbones.vit import VisionTransformer
 
 MIDDLE = np.uint8(128)
 NORMAL_STEP = np.float32(4 / 127.5)  # normalised tokens are unit Gaussians, cut at four deviations
-FINE_STEP = NORMAL_STEP / np.float32(8)
+FINER = 8  # how much smaller the step of a second byte is
 HIDDEN_ZERO = 28  # the codes kept for the activation's shallow negative dip
 QUICK = 1.702  # QuickGELU(x) = SiLU(1.702 x) / 1.702
 PIXEL_LEVELS = 63  # seven bits: on a CPU without VNNI, eight would saturate on bright pixels
 CLASS_WEIGHT = 50.0  # errors in the patches average out, and those in the class token do not
 
-Terms = list[tuple[str, np.float32]]  # codes and their steps, which add up to normalised tokens
+Terms = list[tuple[str, np.float32]]  # codes and their steps, which add up to a tensor
 
 
 def quantise_vit(encoder: VisionTransformer, images: Tensor, *, delicate: bool = False) -> onnx.ModelProto:
     """The int8 graph of `encoder`. `images` are uint8 (count, size, size, 3).
 
     `delicate` is for an encoder that feels small errors, as SigLIP does. Its products keep clear of saturation, at the
-    cost of coarser weights, and the normalised tokens of its first block, which matter most, take a second byte.
+    cost of coarser weights, and the activations of its first block, which matter most, take a second byte.
     """
     turned, basis = rotated(encoder)
-    weights = _round_weights(turned, basis, images, SAFE_PAIR if delicate else ANY_PAIR)
+    weights = _round_weights(turned, basis, images, delicate)
     return _Writer(weights, len(basis), encoder.epsilon).encoder(turned, basis, images.shape[1], delicate)
 
 
-def _round_weights(encoder: VisionTransformer, basis: Tensor, images: Tensor, pair_limit: int) -> dict[Linear, Rounded]:
+def _round_weights(encoder: VisionTransformer, basis: Tensor, images: Tensor, delicate: bool) -> dict[Linear, Rounded]:
     moments: dict[nn.Module, Moments] = {}
 
     def observe(layer: nn.Module, inputs: tuple[Tensor]) -> None:
@@ -54,8 +54,14 @@ def _round_weights(encoder: VisionTransformer, basis: Tensor, images: Tensor, pa
     rounded = {}
     for block in encoder.layers():
         moments[block.query] = moments[block.value] = moments[block.key]
-        for layer in (block.query, block.key, block.value, block.out, block.feed_forward.up, block.feed_forward.down):
-            rounded[layer] = round_layer(layer.weight, layer.bias, moments.pop(layer), pair_limit)
+        down, limit = block.feed_forward.down, SAFE_PAIR if delicate else ANY_PAIR
+        for layer in (block.query, block.key, block.value, block.out, block.feed_forward.up):
+            rounded[layer] = round_layer(layer.weight, layer.bias, moments.pop(layer), limit)
+        hidden = moments.pop(down)  # nearly all its codes are small, so no pair saturates
+        if delicate and hidden.is_sparse():  # guidance would move errors to neurons that only these images leave idle
+            rounded[down] = round_nearest(down.weight)._replace(bias=down.bias)
+        else:
+            rounded[down] = round_layer(down.weight, down.bias, hidden)
     return rounded
 
 
@@ -82,7 +88,7 @@ class _Writer:
                 merge = encoder.merges[str(index)]
                 assert isinstance(merge, Merge)
                 mixed, attention = self.open_attention(query, key, value, offsets, block.heads)
-                x = op("Add", x, self.from_mixed(mixed, block.out))
+                x = op("Add", x, self.from_mixed(mixed, block.out, twice))
                 shapes = (tokens, self.width), (tokens, 1), (block.heads, tokens, tokens), (tokens, tokens)
                 examples = (torch.ones(2, *shape) for shape in shapes)
                 inputs = list(zip((x, sizes, attention, self.cosines(x)), examples, strict=True))
@@ -93,8 +99,8 @@ class _Writer:
             else:
                 operands = (query, key, value, None, None, offsets)
                 mixed = op("ms.MultiHeadAttention", *operands, num_heads=block.heads, scale=1.0)
-                x = op("Add", x, self.from_mixed(mixed, block.out))
-            x = op("Add", x, self.feed_forward(self.normalise(x, twice), block.feed_forward))
+                x = op("Add", x, self.from_mixed(mixed, block.out, twice))
+            x = op("Add", x, self.feed_forward(x, block.feed_forward, twice))
         inputs = [(x, torch.ones(2, tokens, self.width))]
         if offsets and not encoder.class_token:
             inputs.append((op("Slice", offsets, [0], [1], [2]), torch.ones(2, 1, 1, tokens)))
@@ -148,8 +154,8 @@ class _Writer:
         columns = op("Transpose", columns, perm=[0, 2, 1])
         return op("ms.MatMulIntegerToFloat", rows, columns, NORMAL_STEP, NORMAL_STEP / np.float32(self.width), MIDDLE)
 
-    def feed_forward(self, normal: Terms, mlp: FeedForward) -> str:
-        op = self.op
+    def feed_forward(self, x: str, mlp: FeedForward, twice: bool) -> str:
+        op, normal = self.op, self.normalise(x, twice)
         if isinstance(mlp.activation, nn.GELU):
             gain, dip = 1.0, 0.17
             hidden = op("ms.Gelu", self.from_normal(normal, mlp.up))
@@ -159,23 +165,26 @@ class _Writer:
         # A few tokens are thirty times the others here, so each token takes its own scale.
         top = 255 - HIDDEN_ZERO
         peaks = op("Max", op("ReduceMax", hidden, [2]), np.float32(dip * top / HIDDEN_ZERO))
-        return self.by_token(hidden, peaks, np.uint8(HIDDEN_ZERO), mlp.down, 1 / gain)
+        return self.by_token(hidden, peaks, np.uint8(HIDDEN_ZERO), mlp.down, twice, 1 / gain)
 
-    def from_mixed(self, mixed: str, layer: Linear) -> str:
+    def from_mixed(self, mixed: str, layer: Linear, twice: bool) -> str:
         peaks = self.op("Max", self.op("ReduceMax", self.op("Abs", mixed), [2]), np.float32(1e-12))
-        return self.by_token(mixed, peaks, MIDDLE, layer)
+        return self.by_token(mixed, peaks, MIDDLE, layer, twice)
 
-    def by_token(self, x: str, peaks: str, zero: np.uint8, layer: Linear, gain: float = 1.0) -> str:
-        op, step = self.op, 1 / (255 - int(zero))
-        codes = op("QuantizeLinear", op("Mul", x, op("Reciprocal", peaks)), np.float32(step), zero)
-        rounded = self.weights[layer]
-        return op("Add", op("Mul", self.product(codes, step * gain, zero, rounded), peaks), rounded.bias)
+    def by_token(self, x: str, peaks: str, zero: np.uint8, layer: Linear, twice: bool, gain: float = 1.0) -> str:
+        op, rounded = self.op, self.weights[layer]
+        terms = self.quantise(op("Mul", x, op("Reciprocal", peaks)), np.float32(1 / (255 - int(zero))), zero, twice)
+        return op("Add", op("Mul", self.products(terms, gain, zero, rounded), peaks), rounded.bias)
 
     def from_normal(self, normal: Terms, layer: Linear, gain: float = 1.0) -> str:
-        rounded, ((codes, step), *finer) = self.weights[layer], normal
-        total = self.product(codes, gain * float(step), MIDDLE, rounded, gain * rounded.bias)
+        rounded = self.weights[layer]
+        return self.products(normal, gain, MIDDLE, rounded, gain * rounded.bias)
+
+    def products(self, terms: Terms, gain: float, zero: np.uint8, matrix: Rounded, bias: Value = None) -> str:
+        (codes, step), *finer = terms
+        total = self.product(codes, gain * float(step), zero, matrix, bias)
         for codes, step in finer:
-            total = self.op("Add", total, self.product(codes, gain * float(step), MIDDLE, rounded))
+            total = self.op("Add", total, self.product(codes, gain * float(step), zero, matrix))
         return total
 
     def product(self, codes: str, step: float, zero: np.uint8, matrix: Rounded, bias: Value = None) -> str:
@@ -184,13 +193,15 @@ class _Writer:
         )
 
     def normalise(self, x: str, twice: bool) -> Terms:
+        return self.quantise(self.scale_to_unit(x), NORMAL_STEP, MIDDLE, twice)
+
+    def quantise(self, x: str, step: np.float32, zero: np.uint8, twice: bool) -> Terms:
         """With `twice`, a second term holds what the first has rounded or cut off."""
-        op, normal = self.op, self.scale_to_unit(x)
-        codes = op("QuantizeLinear", normal, NORMAL_STEP, MIDDLE)
+        codes = self.op("QuantizeLinear", x, step, zero)
         if not twice:
-            return [(codes, NORMAL_STEP)]
-        rest = op("Sub", normal, op("DequantizeLinear", codes, NORMAL_STEP, MIDDLE))
-        return [(codes, NORMAL_STEP), (op("QuantizeLinear", rest, FINE_STEP, MIDDLE), FINE_STEP)]
+            return [(codes, step)]
+        rest, fine = self.op("Sub", x, self.op("DequantizeLinear", codes, step, zero)), step / np.float32(FINER)
+        return [(codes, step), (self.op("QuantizeLinear", rest, fine, zero), fine)]
 
     def scale_to_unit(self, x: str) -> str:
         return self.op("SimplifiedLayerNormalization", x, torch.ones(self.width), epsilon=self.epsilon, axis=-1)
