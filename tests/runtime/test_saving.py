@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bpre.runtime import BpreError, Classifier, Keeper
+from bpre.runtime import BpreError, Classifier, Keeper, Routine, Stream
 from bpre.runtime.learning.checkpoint_file import journal_path, read_checkpoint
 from bpre.runtime.pipeline import saving
 
@@ -133,6 +133,14 @@ def test_a_full_disk_leaves_the_last_checkpoint_and_the_run_goes_on(classifier, 
         assert read_checkpoint(file) == classifier.checkpoint()
 
 
+def test_the_device_is_not_troubled_until_a_save_is_due(classifier, photos, file, clock, monkeypatch):
+    ticks = []
+    monkeypatch.setattr(saving.Saver, "tick", lambda saver: ticks.append(clock.now))
+    for report in Stream(classifier, photos[:4], routine=Routine(state=file, save_every=3)):
+        clock.now += report.frame
+    assert ticks and min(ticks) >= 3
+
+
 def test_a_still_scene_is_not_saved_again_and_again(classifier, photos, file, clock):
     with Keeper(classifier, file, every=1) as keeper:
         saves = []
@@ -149,7 +157,10 @@ def test_by_default_a_region_writes_under_100_mb_in_any_day_and_saves_early(cloc
     pace, began, saves = saving.Pace(None), clock.now, []
     for step in range(3 * DAY // 30):
         clock.now += 30
-        if pace.is_due() and not 1000 < step < 1000 + 120 * quiet_hours:
+        if not pace.is_due():
+            continue
+        pace.begin_period()
+        if not 1000 < step < 1000 + 120 * quiet_hours:
             pace.spend(size, whole_save=True)
             saves.append(clock.now - began)
     assert saves[0] == 60 and len(saves) > 2

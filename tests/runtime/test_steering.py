@@ -25,7 +25,7 @@ from bpre.runtime.pipeline.pipeline import Pipeline
 from bpre.runtime.sources.base import Frame, Source
 
 NAMES = ["cat", "coffee", "rocket"]
-LEFT, RIGHT = Framing((0, 0, 0.5, 1)), Framing((0.5, 0, 0.5, 1))
+LEFT, RIGHT = Framing((0, 0, 0.5, 1)), Framing((0.5, 0, 0.5, 1), "stretch")
 
 
 class Showing(Source):
@@ -150,7 +150,7 @@ def test_a_command_that_fails_changes_nothing(classifier, scenes, tiny_bundle, t
 
 
 def test_one_failing_source_gives_one_error_and_ends_no_other(classifier, scenes, monkeypatch):
-    monkeypatch.setattr("bpre.runtime.pipeline.supervision.FIRST_PAUSE", 0.01)
+    monkeypatch.setattr("bpre.runtime.sources.backoff.FIRST_PAUSE", 0.01)
     good, bad = Showing("good", scenes[0]), Showing("bad", RuntimeError("rtsp://admin:hunter2@camera"))
     with Background(Stream(classifier, [good, bad])) as running:
         for _ in range(20):
@@ -208,7 +208,7 @@ def test_a_region_in_pixels_stays_on_what_it_showed_when_the_camera_changes_size
 
     def stream():
         return Stream(
-            classifier.fork(framing=Framing(np.array([80, 0, 80, 120]))),
+            classifier.fork(framing=Framing(np.array([80, 0, 80, 120]), "stretch")),
             [camera],
             routine=Routine(state=tmp_path / "s"),
         )
