@@ -17,9 +17,10 @@ from bpre.export.weights import Clip, identify
 from bpre.models.backbones import Backbone
 from bpre.runtime.backends.cpu import CPU
 from bpre.runtime.errors import BpreError
-from bpre.runtime.model.bundle import MANIFEST, PROBES, TOKENIZER, Bundle, ImageNeeds, TextNeeds, Variant, hash_file
+from bpre.runtime.model.bundle import MANIFEST, PROBES, TOKENIZER, Bundle, ImageNeeds, TextNeeds, Variant
 from bpre.runtime.model.encoders import open_encoder, probe
 from bpre.runtime.model.tokenizer import Tokenizer
+from bpre.runtime.storage import hash_file
 
 log = logging.getLogger(__name__)
 

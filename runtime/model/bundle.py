@@ -15,7 +15,7 @@ import safetensors
 
 from bpre.runtime.errors import BpreError, DamagedBundleError
 from bpre.runtime.model.migrations import MIGRATIONS
-from bpre.runtime.storage import cache_path, write_cache
+from bpre.runtime.storage import cache_path, hash_file, write_cache
 
 DEFAULT_MODEL = "siglip2-b16"
 PRECISIONS = ("fp32", "fp16", "int8")
@@ -163,14 +163,6 @@ def is_bundle(folder: Path) -> bool:
         return "bpre_bundle" in json.loads((folder / MANIFEST).read_bytes())
     except (OSError, ValueError, TypeError):
         return False
-
-
-def hash_file(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def _read_manifest(folder: Path) -> Bundle:
