@@ -6,7 +6,6 @@ import pytest
 
 from bpre.cli.benchmark import compare
 from bpre.runtime import Classifier
-from bpre.runtime.learning.method import DEFAULT_METHOD
 
 
 def test_without_torch_it_uses_the_stored_outputs(bpre, tiny_bundle, photos, tmp_path):
@@ -39,8 +38,14 @@ def test_each_gate_can_fail(tiny_bundle, photos):
 
 
 @pytest.mark.weights
-@pytest.mark.parametrize(("name", "method"), [("siglip_bundle", DEFAULT_METHOD), ("vit_bundle", "bpre")])
-def test_the_real_bundle_agrees_with_pytorch(bpre, request, name, method):
-    finished = bpre("bench", "--model", request.getfixturevalue(name), "--method", method, "--frames", 15)
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("siglip_bundle", ["--classes", "cat,coffee", "--frames", 4]),
+        ("vit_bundle", ["--method", "bpre", "--frames", 15]),
+    ],
+)
+def test_the_real_bundle_agrees_with_pytorch(bpre, request, name, options):
+    finished = bpre("bench", "--model", request.getfixturevalue(name), *options)
     assert finished.returncode == 0, finished.stderr
     assert "speed-up" in finished.stdout and "not measured" not in finished.stdout

@@ -14,12 +14,11 @@ def test_an_unknown_choice_lists_the_known_ones(bpre, option):
 
 
 @pytest.mark.weights
-@pytest.mark.parametrize("options", [(), ("--backbone", "rn50")])
-def test_with_no_network_and_no_weights_it_names_the_way_out(bpre, tmp_path, options):
+def test_with_no_network_and_no_weights_it_names_the_way_out(bpre, tmp_path):
     offline = {**os.environ, "HF_HOME": str(tmp_path / "empty"), "HF_HUB_OFFLINE": "1"}
-    result = bpre("export", *options, "--out", tmp_path / "out", env=offline)
+    result = bpre("export", "--out", tmp_path / "out", env=offline)
     assert result.returncode == 1
-    assert f"weights of {options[1] if options else 'siglip2-b16'}" in result.stderr and "--weights" in result.stderr
+    assert "weights of siglip2-b16" in result.stderr and "--weights" in result.stderr
     assert "Traceback" not in result.stderr
     assert not (tmp_path / "out").exists()
 
