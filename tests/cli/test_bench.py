@@ -38,7 +38,14 @@ def test_each_gate_can_fail(tiny_bundle, photos):
 
 
 @pytest.mark.weights
-def test_the_real_bundle_agrees_with_pytorch(bpre, vit_bundle):
-    finished = bpre("bench", "--model", vit_bundle, "--method", "bpre", "--frames", 15)
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("siglip_bundle", ["--classes", "cat,coffee", "--frames", 4]),
+        ("vit_bundle", ["--method", "bpre", "--frames", 15]),
+    ],
+)
+def test_the_real_bundle_agrees_with_pytorch(bpre, request, name, options):
+    finished = bpre("bench", "--model", request.getfixturevalue(name), *options)
     assert finished.returncode == 0, finished.stderr
     assert "speed-up" in finished.stdout and "not measured" not in finished.stdout

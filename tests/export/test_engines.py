@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from bundles import TINY_SIGLIP, tiny_siglip
 
 from bpre.export.engines import compile_graph
 from bpre.models.backbones import BACKBONES
@@ -14,7 +15,7 @@ from bpre.runtime.model.bundle import Bundle
 pytest_plugins = ["gpu_double"]
 pytestmark = pytest.mark.filterwarnings("ignore:.*Timing cache operations are no-ops in TensorRT-RTX")
 
-REAL = [pytest.param(name, marks=pytest.mark.weights) for name in ("vit_bundle", "rn50_bundle")]
+REAL = [pytest.param(name, marks=pytest.mark.weights) for name in ("siglip_bundle", "vit_bundle", "rn50_bundle")]
 
 
 @pytest.fixture
@@ -39,7 +40,7 @@ def compiles(use_tensorrt, monkeypatch, tmp_path, caplog):
 
 @pytest.mark.parametrize("precision", ["fp16", "fp32"])
 @pytest.mark.parametrize("kind", ["image", "text"])
-@pytest.mark.parametrize("name", ["tiny_bundle", *REAL])
+@pytest.mark.parametrize("name", ["tiny_bundle", "tiny_siglip_bundle", *REAL])
 def test_every_encoder_compiles(name, kind, precision, request, compiles):
     bundle = Bundle.open(request.getfixturevalue(name))
     (variant,) = (variant for variant in bundle.variants(kind, "gpu") if variant.precision == precision)
@@ -47,13 +48,14 @@ def test_every_encoder_compiles(name, kind, precision, request, compiles):
 
 
 @pytest.mark.weights
-def test_the_encoder_that_merges_tokens_compiles(compiles, tmp_path):
+@pytest.mark.parametrize("backbone", [BACKBONES["vit-b16"], TINY_SIGLIP], ids=lambda backbone: backbone.name)
+def test_the_encoder_that_merges_tokens_compiles(compiles, tmp_path, backbone):
     pytest.importorskip("torch")
     from bpre.export.bundle import export_bundle
     from bpre.export.weights import load_clip
 
-    backbone = BACKBONES["vit-b16"]
-    bundle = export_bundle(lambda: load_clip(backbone.name), backbone, tmp_path / "fast", precision="fp16", fast=True)
+    load = tiny_siglip if backbone is TINY_SIGLIP else lambda: load_clip(backbone.name)
+    bundle = export_bundle(load, backbone, tmp_path / "fast", precision="fp16", fast=True)
     (variant,) = (variant for variant in bundle.variants("image", "gpu") if variant.fast)
     compiles(bundle, variant)
 
