@@ -38,13 +38,13 @@ def play(task: Task, settings: dict[str, float], method: str = DEFAULT_METHOD) -
         for label, example in task.examples if number == task.taught_at else ():
             adapter.teach(int(label), example[None])
         answer = adapter.step(frame, learn=True if number < task.learned else forget)
-        rows.append((answer.classes[0], answer.scores[0], answer.zero_shot, answer.zero_shot_score))
+        rows.append((answer.classes[0], answer.scores[0], answer.zero_shot))
         if truth not in (UNSCORED, answer.classes[0]) and len(stuck) < task.corrections and number >= next_correction:
             adapter.teach(truth, frame)
             stuck.append(adapter.step(frame, learn=False).classes[0] == truth)
             next_correction = number + FRAMES_BETWEEN_CORRECTIONS
     scored = task.labels != UNSCORED
-    ours, scores, plain, plain_scores = (np.array(column)[scored] for column in zip(*rows, strict=True))
+    ours, scores, plain = (np.array(column)[scored] for column in zip(*rows, strict=True))
     labels = task.labels[scored]
     return {
         "accuracy": metrics.accuracy(ours, labels),

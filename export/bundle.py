@@ -67,7 +67,12 @@ def _begin(
     size, width = probes["pixels"].shape[1], probes["image_embeddings"].shape[1]
     image = ImageNeeds(size, backbone.mean, backbone.std, backbone.fit, backbone.headroom)
     text = TextNeeds(
-        clip.context_length, backbone.cleaning, backbone.pad_id, backbone.always_padded, backbone.multilingual
+        clip.context_length,
+        backbone.cleaning,
+        backbone.pad_id,
+        backbone.always_padded,
+        backbone.multilingual,
+        backbone.extra_templates,
     )
     bundle = Bundle(folder, backbone.name, identify(clip), width, backbone.logit_scale, image, text, (), {})
     bundle = _with_files(bundle, TOKENIZER)

@@ -18,7 +18,7 @@ def entropy(logits: Tensor) -> Tensor:
 
 class ReferenceBpre:
     def __init__(self, text: Tensor, settings: Mapping[str, float]) -> None:
-        self.settings = settings
+        self.settings, self.scale = settings, 100.0  # CLIP's, until a state is loaded
         self.text = normalize(text)  # classes, width
         self.evolved, self.visual = self.text.clone(), self.text.clone()
         self.evolutions = self.frames = 0
@@ -29,6 +29,7 @@ class ReferenceBpre:
         """Take over the exported method's state."""
         self.text, self.evolved, self.visual = (state[name].clone() for name in ("text", "evolved", "visual"))
         self.evolutions, self.frames = int(state["evolutions"]), int(state["frames"])
+        self.scale = float(state["logit_scale"])
         self.queues = {}
         for label, slot in state["queue_frames"].nonzero().tolist():
             entry = float(state["queue_rewards"][label, slot]), state["queue"][label, slot]
@@ -40,11 +41,11 @@ class ReferenceBpre:
         """The logits and the reward for one frame's `views` (views, width)."""
         settings, bits = self.settings, math.log2(len(self.text))
         views, text = normalize(views), normalize(self.evolved)
-        order = entropy(100 * views @ text.T).argsort(stable=True)
+        order = entropy(self.scale * views @ text.T).argsort(stable=True)
         kept = views[order[: max(1, int(settings["view_share"] * len(views) + 1e-3))]]
         feature = kept.mean(0)
-        mean_entropy = torch.special.entr((100 * kept @ text.T).softmax(1).mean(0)).sum()
-        logits = 100 * text @ feature
+        mean_entropy = torch.special.entr((self.scale * kept @ text.T).softmax(1).mean(0)).sum()
+        logits = self.scale * text @ feature
         label, reward = int(logits.argmax()), self._reward(feature, logits)
         self.history.append(feature)
 
@@ -92,7 +93,7 @@ class ReferenceBpre:
 
     def _score(self, x: Tensor, text: Tensor, keys: Tensor, labels: list[int]) -> Tensor:
         settings = self.settings
-        scores = 100 * text @ x + settings["gamma"] * (self.visual - self.text) @ x
+        scores = self.scale * text @ x + settings["gamma"] * (self.visual - self.text) @ x
         cached = settings["alpha"] * torch.exp(-settings["beta"] * (1 - keys @ x))
         return scores.index_add(0, torch.tensor(labels), cached)
 
@@ -105,7 +106,7 @@ class ReferenceBpre:
         optimiser = torch.optim.AdamW(residuals, lr=self.settings["lr"], eps=1e-3)
         with torch.enable_grad():
             new_text, new_keys = shifted()
-            alignment = cross_entropy(new_keys @ new_text[labels].T / 0.01, torch.arange(len(labels)))
+            alignment = cross_entropy(self.scale * new_keys @ new_text[labels].T, torch.arange(len(labels)))
             loss = entropy(self._score(feature, new_text, new_keys, labels)) + self.settings["align"] * alignment
             loss.backward()
         optimiser.step()

@@ -119,7 +119,7 @@ class Classifier:
 
     def set_classes(self, classes: ClassSpec) -> None:
         """Add, remove, reorder or describe classes. Those that stay keep what they have learned."""
-        named = self._read(classes, self.learner.policy)
+        named = self._worded(self._read(classes, self.learner.policy))
         on_device_until_interrupted(lambda check: self.region.set_classes(named, self.model.prototypes(named, check)))
 
     def reset(self, label: str | None = None) -> None:
@@ -165,7 +165,12 @@ class Classifier:
         policy.check_wordless(named.wordless)
         return named
 
+    def _worded(self, classes: Classes) -> Classes:
+        return classes.with_extra_templates(self.model.bundle.text.extra_templates)
+
     def _new_region(self, classes: Classes, policy: Policy, framing: Framing) -> Region:
+        classes = self._worded(classes)
+
         def make(check: Callable[[], None]) -> Region:
             return Region(self.model, classes, self.model.prototypes(classes, check), policy, framing)
 

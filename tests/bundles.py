@@ -1,6 +1,8 @@
 """Bundles for tests, exported once into $BPRE_TEST_BUNDLES (or a temporary folder) and reused if they are there."""
 
 import os
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -98,20 +100,26 @@ def _vary(name, tensor):
     tensor.copy_(torch.rand_like(tensor) * 0.5 + 0.75 if positive else torch.randn_like(tensor) * 0.02)
 
 
+def _export(name, folder):
+    """A real backbone goes through the command, which for the default needs no name."""
+    from bpre.export.bundle import export_bundle
+
+    if small := {TINY.name: (tiny_clip, TINY), TINY_SIGLIP.name: (tiny_siglip, TINY_SIGLIP)}.get(name):
+        export_bundle(*small, folder)
+    else:
+        named = [] if name == "siglip2-b16" else ["--backbone", name]
+        subprocess.run([sys.executable, "-m", "bpre.cli", "export", *named, "--out", folder], check=True)
+
+
 def _bundle(name, tmp_path_factory):
     root = Path(os.environ.get("BPRE_TEST_BUNDLES") or tmp_path_factory.getbasetemp() / "bundles")
     folder = root / name
     if not (folder / "bundle.json").exists():
         pytest.importorskip("torch", reason=f"needs torch to export {name}, or that bundle in $BPRE_TEST_BUNDLES")
-        from bpre.export.bundle import export_bundle
-        from bpre.export.weights import load_clip
-
         root.mkdir(parents=True, exist_ok=True)
         with FileLock(root / f"{name}.lock"):
             if not (folder / "bundle.json").exists():
-                small = {TINY.name: (tiny_clip, TINY), TINY_SIGLIP.name: (tiny_siglip, TINY_SIGLIP)}
-                load, backbone = small.get(name) or (lambda: load_clip(name), BACKBONES[name])
-                export_bundle(load, backbone, folder)
+                _export(name, folder)
     return folder
 
 

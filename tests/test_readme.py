@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from bpre.runtime.model.bundle import DEFAULT_MODEL, default_folder
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -18,18 +20,21 @@ def blocks(page, language):
 
 
 @pytest.mark.weights
-def test_the_commands_and_examples_run(tmp_path):
+def test_the_commands_and_examples_run(tmp_path, siglip_bundle, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    default_folder(DEFAULT_MODEL).parent.mkdir(parents=True)
+    default_folder(DEFAULT_MODEL).symlink_to(siglip_bundle)
     (tmp_path / "export").symlink_to(ROOT / "export")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = {**os.environ, "PATH": path, "XDG_DATA_HOME": str(tmp_path / "data")}
+    environment = {**os.environ, "PATH": path}
 
     def run(*command):
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    # Installing has tests of its own, and the test command is what is running now.
-    commands = [re.sub(r'^pip install "[^"]*" && ', "", block) for block in blocks("README.md", "sh")]
+    # Installing has tests of its own, `bpre export` made the fixture, and the test command is what is running now.
+    commands = [re.sub(r'^pip install "[^"]*" && bpre export &&', "", block) for block in blocks("README.md", "sh")]
     first, *others = [run("bash", "-ec", command) for command in commands if not command.startswith("pytest")]
     answers = {Path(line["source"]).name: line["label"] for line in map(json.loads, re.findall(r"(?m)^\{.*", first))}
     shown = dict(re.findall(r"(\w+\.jpg) +\d+ +[\d:]+ +(\w+)", blocks("README.md", "text")[0]))

@@ -47,7 +47,8 @@ def choose_classes(
     if not twins or spec:
         return classes, np.array(places)[listing.labels]
     numbered = [name if listing.names.count(name) == 1 else f"{name} ({n})" for n, name in enumerate(listing.names)]
-    return Classes(tuple(numbered), tuple(classes.prompts[place] for place in places)), np.array(listing.labels)
+    wordings = tuple(classes.wordings[place] for place in places)
+    return Classes(tuple(numbered), wordings, templates=classes.templates), np.array(listing.labels)
 
 
 def encode(files: list[Path], labels: np.ndarray, classifier: Classifier, without_blanks: bool = False) -> Dataset:

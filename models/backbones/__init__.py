@@ -25,6 +25,7 @@ class Backbone:
     pad_id: int = 0
     always_padded: bool = False
     multilingual: bool = False
+    extra_templates: tuple[str, ...] = ()
     logit_scale: float = 100.0
 
 
@@ -41,6 +42,8 @@ BACKBONES = {
             cleaning=("mend", "unescape", "unescape", "no_punctuation", "lower", "single_spaces"),
             always_padded=True,
             multilingual=True,
+            # It was trained on bare captions, and a camera's frames are plain, and grey at night.
+            extra_templates=("{}", "a black and white photo of {}.", "a webcam picture showing {}."),
             logit_scale=112.67,
         ),
         Backbone("vit-b16", "ViT-B-16"),

@@ -8,7 +8,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +34,22 @@ ENSEMBLE = (  # OpenAI's selection for CLIP
 @dataclass(frozen=True)
 class Classes:
     names: tuple[str, ...]
-    prompts: tuple[tuple[str, ...], ...]  # empty for a class that has a ready prototype, or no words
+    wordings: tuple[Wording, ...]
     prototypes: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    templates: Sequence[str] = ENSEMBLE
+    prompts: tuple[tuple[str, ...], ...] = field(init=False)  # empty for a class with a ready prototype, or no words
+
+    def __post_init__(self) -> None:
+        total = sum(len(self.templates) * len(each.prompts) + len(each.descriptions) for each in self.wordings)
+        if total > MAX_PROMPTS:
+            raise UsageError(
+                f"The classes make {total:,} prompts, and the limit is {MAX_PROMPTS:,}. Use fewer templates."
+            )
+        object.__setattr__(self, "prompts", tuple(_prompts(wording, self.templates) for wording in self.wordings))
+
+    def with_extra_templates(self, extra: Sequence[str]) -> "Classes":
+        """A backbone's own templates join the default ones, but not any that the user chose."""
+        return replace(self, templates=(*ENSEMBLE, *extra)) if extra and self.templates is ENSEMBLE else self
 
     @property
     def wordless(self) -> tuple[str, ...]:
@@ -97,9 +111,7 @@ def read_classes(
             wordings.append(Wording([name], items))
         if name not in prototypes:
             wordings[-1].descriptions.extend(extra.get(name, ()))
-    if (total := sum(len(forms) * len(each.prompts) + len(each.descriptions) for each in wordings)) > MAX_PROMPTS:
-        raise UsageError(f"The classes make {total:,} prompts, and the limit is {MAX_PROMPTS:,}. Use fewer templates.")
-    return Classes(names, tuple(_prompts(wording, forms) for wording in wordings), prototypes)
+    return Classes(names, tuple(wordings), prototypes, forms)
 
 
 def class_key(name: str) -> str:
@@ -164,11 +176,11 @@ def _checked_names(names: list[str]) -> tuple[str, ...]:
 
 
 def _checked_templates(templates: Sequence[str] | str | None) -> Sequence[str]:
-    forms = [templates] if isinstance(templates, str) else templates or ENSEMBLE
+    forms = [templates] if isinstance(templates, str) else list(templates or ())
     for template in forms:
         if "{}" not in template:
             raise UsageError(f'The template {template!r} has no {{}} for the class name, as in "a photo of a {{}}."')
-    return forms
+    return forms or ENSEMBLE
 
 
 def _described(descriptions: str | os.PathLike[str] | Mapping[str, Any], names: Sequence[str]) -> dict[str, list[str]]:
@@ -211,4 +223,4 @@ def _prompts(wording: Wording, templates: Sequence[str]) -> tuple[str, ...]:
 
 
 def _too_long(prompt: str) -> UsageError:
-    return UsageError(f"The prompt {prompt[:60]!r}... is too long for CLIP, which reads about 55 words. Shorten it.")
+    return UsageError(f"The prompt {prompt[:60]!r}... is too long: a model reads about 50 words. Shorten it.")

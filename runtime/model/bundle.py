@@ -65,6 +65,7 @@ class TextNeeds:
     pad_id: Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
     always_padded: bool  # the encoder reads its padding, so every prompt must be of the full length
     multilingual: bool  # it reads more than English, and more than the Latin script
+    extra_templates: tuple[str, ...] = ()  # beside the default ones
 
     def as_read(self, ids: Sequence[int]) -> Sequence[int]:
         """A prompt with any padding that the encoder reads. Its embedding is taken at the last of these tokens."""

@@ -10,17 +10,19 @@ from bpre.runtime.classes import Classes
 from bpre.runtime.errors import UsageError
 from bpre.runtime.model.bundle import Bundle
 from bpre.runtime.model.encoders import encode_tokens
+from bpre.runtime.model.languages import warn_of_unreadable
 from bpre.runtime.storage import cache_path, read_cache, write_cache
 
 log = logging.getLogger(__name__)
 
-SLOW_FROM = 200  # prompts
+SLOW_FROM = 100  # prompts
 
 
 def text_prototypes(
     bundle: Bundle, classes: Classes, backends: Sequence[Backend], between_batches: Callable[[], None] = lambda: None
 ) -> memoryview:
     """For each class, the unit mean of its prompts' unit embeddings: float32 (classes, width). With none, zeros."""
+    warn_of_unreadable(bundle, (prompt for group in classes.prompts for prompt in group))
     encoders = [bundle.digest(graph.file) for graph in bundle.graphs if graph.kind == "text"]
     path = cache_path("classes", encoders, bundle.width, bundle.text, list(classes.recipes().values()))
     if not (data := read_cache(path)):

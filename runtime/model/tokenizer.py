@@ -11,7 +11,6 @@ import tokenizers
 
 from bpre.runtime.errors import BpreError, UsageError
 from bpre.runtime.model.bundle import TOKENIZER, Bundle
-from bpre.runtime.model.languages import warn_of_unreadable
 
 MAX_CHARACTERS = 4000  # far more than any context holds; it spares a pasted book the cleaning
 PUNCTUATION = {**dict.fromkeys(map(ord, string.punctuation)), ord("_"): " "}
@@ -29,7 +28,7 @@ class Tokenizer:
         tokenizer: Any = tokenizers.Tokenizer.from_file(str(bundle.path(TOKENIZER)))
         # Python 3.10 gets a version before 1.0, which has no compile step.
         self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
-        self._bundle, self._limit = bundle, bundle.text.context_length
+        self._limit = bundle.text.context_length
         if unknown := set(bundle.text.cleaning) - set(CLEANING):
             raise BpreError(
                 f"{bundle.folder} cleans its prompts in ways that this bpre lacks: {unknown}. Upgrade bpre."
@@ -37,8 +36,6 @@ class Tokenizer:
         self._cleaning = [CLEANING[step] for step in bundle.text.cleaning]
 
     def encode(self, prompts: Sequence[str]) -> list[list[int]]:
-        """Each prompt's ids, with one warning for all that the backbone cannot read."""
-        warn_of_unreadable(self._bundle, prompts)
         return [self.encode_one(prompt) for prompt in prompts]
 
     def encode_one(self, prompt: str) -> list[int]:

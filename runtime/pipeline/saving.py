@@ -158,7 +158,7 @@ class Saver:
         if not stored or self._in_file is None:
             return False
         new = [example for example in examples if example not in self._in_file]
-        only_adds = {each.id for each in stored.examples} <= {each.id for each in examples}
+        only_adds = {(each.id, each.label) for each in stored.examples} <= {(each.id, each.label) for each in examples}
         same_task = (stored.classes, stored.framing.fit) == (region.learner.classes, region.framing.fit)
         if not (only_adds and same_task and len(new) <= LONGEST_JOURNAL):
             return False

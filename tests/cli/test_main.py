@@ -10,7 +10,7 @@ import pytest
         (["rtsp://admin:hunter2@127.0.0.1/live"], 2, "No such command"),
         (["run", "x.jpg", "--classes", "a,b", "--views", "rtsp://admin:hunter2@127.0.0.1/live"], 2, "--views"),
         (["run", "{photo}", "--classes", "a,b", "--set", "queue"], 2, "NAME=NUMBER"),
-        (["run", "{photo}", "--classes", "a,b"], 1, "bpre export --backbone vit-b16"),
+        (["run", "{photo}", "--classes", "a,b"], 1, "bpre export --backbone siglip2-b16"),
         (["methods", "best"], 2, "Choose one of"),
     ],
 )

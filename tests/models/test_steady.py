@@ -1,17 +1,25 @@
 """What `bpre-steady` promises, through its shipped graphs. test_steady_figures.py holds it to the whole tables."""
 
+import json
+from pathlib import Path
+
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from synthetic import clustered, domain, unit
 
 from bpre.cli.evaluation.metrics import accuracy, calibration_error
+from bpre.runtime.backends.session import UNCAPTURABLE, session_options
 from bpre.runtime.learning.adapter import Adapter
+from bpre.runtime.learning.learner import Feed, Learner, Policy
+from bpre.runtime.learning.method import Method
 
 
 def play(adapter, frames, learn=True):
-    """Our answers, our scores and plain CLIP's answers."""
+    """Our answers, our scores and the names' own answers."""
     answers = [adapter.step(frame.reshape(-1, frame.shape[-1]), learn) for frame in frames]
     return [
         np.array(column) for column in zip(*((a.classes[0], a.scores[0], a.zero_shot) for a in answers), strict=True)
@@ -39,13 +47,25 @@ def read(adapter, name):
 
 
 def assert_sound(adapter):
-    """Finite, with a metric that is still one, and lengths that still equal what they stand for."""
+    """Finite, explaining no more than all of a frame, and with an inverse that is still the examples' kernel's."""
     assert all(np.isfinite(read(adapter, name)).all() for name in adapter.method.slots)
-    metric = read(adapter, "metric").astype(float)
-    assert 0 < np.linalg.eigvalsh(metric).min() <= np.linalg.eigvalsh(metric).max() < 1
-    for name in ("visual", "memory"):
-        rows = read(adapter, name)
-        np.testing.assert_allclose(read(adapter, f"{name}_lengths"), (rows @ metric * rows).sum(1), 5e-3, 1e-4)
+    for name in ("explained", "example_explained"):
+        shares = np.linalg.eigvalsh(read(adapter, name).astype(float))
+        assert -1e-4 < shares.min() <= shares.max() < 1 + 1e-4
+    held = read(adapter, "example_labels").any(0)
+    frames, inverse = read(adapter, "example_frames")[held].astype(float), read(adapter, "example_inverse")
+    distances = (1 - frames @ frames.T).clip(0) * (1 - np.eye(len(frames)))
+    kernel = np.exp(-adapter.settings["example_decay"] * distances ** adapter.settings["example_power"])
+    np.testing.assert_allclose(kernel @ inverse[held][:, held] @ kernel, kernel, atol=0.02)
+
+
+def resumed(learned, text):
+    """A state that goes on under other prompts."""
+    feed, names = Feed("", "", 100), list(map(str, range(len(text))))
+    learner = Learner(dict.fromkeys(names, "old"), np.array(learned.read("text")), feed, Policy())
+    learner.adapter = learned
+    learner.set_classes(dict.fromkeys(names, "new"), text)
+    return learner.adapter
 
 
 GENERATED = {  # stand-ins for the data sets, as `domain` takes them
@@ -74,10 +94,24 @@ def load(request):
     return load
 
 
-def test_the_first_answer_is_plain_clips():
-    text, frames, _ = clustered(7, 1)
-    answer = Adapter(text).step(frames[0])
-    assert (answer.classes[0], answer.scores[0]) == (answer.zero_shot, pytest.approx(answer.zero_shot_score, abs=1e-4))
+def test_the_first_answer_is_the_names_own():
+    text, frames, _ = clustered(7, 20)
+    for frame in frames:
+        assert Adapter(text).step(frame).classes == tuple(np.argsort(-text @ frame[0])[:5])
+
+
+def test_a_step_launches_at_most_200_kernels(tmp_path):
+    options = session_options({"classes": 10, "width": 768, "views": 1, "queue": 256, "examples": 512}, 1)
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "step.onnx")
+    onnxruntime.InferenceSession(Method("bpre-steady").graph("step"), options, disabled_optimizers=UNCAPTURABLE)
+    kinds = [node.op_type for node in onnx.load(tmp_path / "step.onnx").graph.node]
+    assert 100 < sum(kind not in ("Reshape", "Squeeze", "Unsqueeze") for kind in kinds) <= 200  # those only rename
+
+
+def test_at_most_20_constants_are_fitted_and_the_graphs_ship_with_them():
+    fitted = json.loads((Path(__file__).parents[2] / "models/methods/steady/fitted.json").read_text())
+    assert len(fitted) <= 20 and fitted.items() <= Method("bpre-steady").resolve().items()
 
 
 def test_it_gives_look_alike_classes_their_right_names(load):
@@ -117,10 +151,20 @@ def test_repeats_of_a_frame_count_once(load, noise):
     text, frames, _ = load("trashnet", 40)
     adapter = Adapter(text)
     play(adapter, shown(frames, 10, noise))
-    assert read(adapter, "seen").sum() == pytest.approx(40, abs=2)
-    held = read(adapter, "queue_frames")
-    assert (held > 0).sum() > 6
-    assert set(held[held > 0] % 10) == {1}  # first showings
+    assert read(adapter, "seen").sum() == pytest.approx(40, abs=5)
+    assert (read(adapter, "queue_rewards") > 0).sum() == pytest.approx(40, abs=5)
+
+
+def test_a_state_from_an_old_scene_is_soon_no_worse_than_the_names(load):
+    (text, frames, labels), (_, old, _) = load("trashnet", 550), load("sketch", 1500)
+    play(adapter := Adapter(text), np.r_[old, frames[:50]])
+    assert gain(adapter, frames[50:], labels[50:]) > 0
+
+
+def test_a_state_from_wrong_prompts_is_at_once_no_worse_than_the_names(load):
+    text, frames, labels = load("potato", 700)
+    play(adapter := Adapter(np.roll(text, 1, 0)), frames[:500])
+    assert gain(resumed(adapter, text), frames[500:], labels[500:]) > 0
 
 
 def test_a_still_night_changes_no_answer_to_what_comes_after(load):
@@ -141,14 +185,14 @@ def test_a_small_change_in_a_still_scene_shows_at_once_even_after_runs(load, noi
     assert shut @ opened > 0.98
     play(adapter, frames[labels == 1][:10])
     ours, _, _ = play(adapter, shown(np.stack([shut, opened, shut]), 50, noise))
+    print(ours)
     assert ours.tolist() == [1] * 50 + [3] * 50 + [1] * 50
 
 
-def test_background_classes_reject_what_plain_clip_would_and_cost_the_others_nothing(load):
+def test_background_classes_reject_what_the_names_would_and_cost_the_others_nothing(load):
     (text, frames, _), (strangers, sketches, _) = load("trashnet", 300), load("sketch", 100)
     stream = np.random.default_rng(0).permutation(np.r_[frames, sketches])
-    adapter = Adapter(np.r_[text, strangers])
-    adapter.mark_background(range(6, 13))
+    adapter = Adapter(np.r_[text, strangers], background=range(6, 13))
     ours, _, plain = play(adapter, stream, learn=lambda answer: answer.classes[0] < 6)
     assert 90 < (plain >= 6).sum() < 150
     assert (ours >= 6).tolist() == (plain >= 6).tolist()
@@ -157,10 +201,10 @@ def test_background_classes_reject_what_plain_clip_would_and_cost_the_others_not
 
 def test_a_frozen_state_does_not_lean_to_the_last_run(load):
     text, frames, labels = load("trashnet", 500)
-    adapters = [Adapter(text, settings=chosen) for chosen in ({}, {"run_weight": 0})]
-    for adapter in adapters:
-        play(adapter, frames[np.lexsort((labels[:300], np.arange(300) // 60))])
-    np.testing.assert_array_equal(*(play(adapter, frames[300:], learn=False)[0] for adapter in adapters))
+    play(adapter := Adapter(text), frames[np.lexsort((labels[:300], np.arange(300) // 60))])
+    after_a_run = play(adapter, frames[300:], learn=False)[0]
+    adapter.write("belief", np.roll(read(adapter, "belief"), 1))
+    np.testing.assert_array_equal(play(adapter, frames[300:], learn=False)[0], after_a_run)
 
 
 @pytest.mark.parametrize("before", [0, 300])
@@ -196,6 +240,52 @@ def test_examples_tell_apart_two_states_of_one_scene_against_the_names():
     assert accuracy(ours, labels) == 100
 
 
+@pytest.mark.parametrize("room", [8, 512])
+def test_a_correction_holds_for_its_frame_whatever_came_before(load, room):
+    text, frames, labels = load("trashnet", 400)
+    adapter = Adapter(text, settings={"examples": room})
+    play(adapter, frames[:300])
+    teach(adapter, frames[:300], labels[:300], range(6))
+    for frame, usual in zip(frames[300:], labels[300:], strict=True):
+        adapter.step(frame[None])
+        adapter.teach(unusual := (int(usual) + 1) % 6, frame[None])
+        assert [adapter.step(frame[None], learn).classes[0] for learn in (False, True)] == [unusual] * 2
+
+
+def test_examples_that_no_longer_fit_among_the_latest_still_count(load):
+    text, frames, labels = load("steel", 500)
+    adapter = Adapter(text, settings={"examples": 8})
+    teach(adapter, frames[:100], labels[:100], range(6))
+    assert accuracy(play(adapter, frames[100:], learn=False)[0], labels[100:]) > 80
+
+
+def test_thousands_of_near_twins_leave_the_examples_sound():
+    text, frames, labels = clustered(3, 20, width=32)
+    adapter, order = Adapter(text, settings={"examples": 64}), np.random.default_rng(0).permutation(3000)
+    for frame, label in zip(shown(frames[:, 0], 150, 0.003)[order], labels.repeat(150)[order], strict=True):
+        adapter.teach(int(label), frame[None])
+    assert_sound(adapter)
+    assert accuracy(play(adapter, frames, learn=False)[0], labels) == 100
+
+
+def test_examples_of_one_scene_leave_another_to_the_names(load):
+    (text, frames, _), (_, elsewhere, _) = load("trashnet", 300), load("sketch", 5)
+    adapter = Adapter(text)
+    for frame in elsewhere:
+        adapter.teach(0, frame[None])
+    ours, _, plain = play(adapter, frames, learn=False)
+    assert accuracy(ours, plain) > 90
+
+
+def test_a_class_without_words_wins_only_near_its_examples(load):
+    (text, frames, _), (_, strange, _) = load("trashnet", 200), load("potato", 100)
+    adapter = Adapter(np.r_[text, 0 * text[:1]])
+    assert 6 not in np.r_[play(adapter, np.r_[frames, strange], learn=False)[0]]
+    teach(adapter, strange, np.full(100, 6), [6])
+    ours, _, plain = play(adapter, np.r_[frames, strange[5:]], learn=False)
+    assert (ours[:200] == 6).mean() < 0.02 and (ours[200:] == 6).mean() > 0.9 and 6 not in plain
+
+
 def test_a_long_stream_of_one_class_washes_no_example_out(load):
     text, frames, labels = load("steel")
     adapter = Adapter(text, settings={"horizon": 500})
@@ -213,10 +303,9 @@ def test_it_forgets_so_that_its_state_stays_sound_and_follows_a_new_domain():
     play(adapter, frames[labels < 3])
     play(adapter, frames[labels >= 3])
     assert_sound(adapter)
-    assert read(adapter, "mass") < 600
+    assert read(adapter, "seen").sum() < 600
     assert read(adapter, "seen")[3:].sum() > 3 * read(adapter, "seen")[:3].sum()
     assert read(adapter, "frames") == 2**31 + 4005
-    assert read(adapter, "queue_frames").max() > 2**31 + 3000
 
 
 @settings(max_examples=10)

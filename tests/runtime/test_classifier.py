@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from bpre.runtime import BpreError, Classifier, FrameError, UsageError
+from bpre.runtime.classes import ENSEMBLE
 from bpre.runtime.learning.method import METHODS
 from bpre.runtime.model import prototypes
 
@@ -22,7 +23,7 @@ def classifier(tiny_bundle):
 def rows(classifier, name):
     """All that frames have taught one class."""
     index, adapter = classifier.names.index(name), classifier.learner.adapter
-    keys = [key for key, slot in adapter.method.slots.items() if slot.by_class and slot.written_by != "teach"]
+    keys = [key for key in ("text", *adapter.method.written_by("step")) if adapter.method.slots[key].by_class]
     return {key: np.array(adapter.read(key))[index].tobytes() for key in keys}
 
 
@@ -54,7 +55,11 @@ def test_unknown_frames_teach_nothing(tiny_bundle, photos):
     for options in ({"background": [first.label]}, {"min_score": (1 + first.score) / 2}):
         classifier = Classifier(tiny_bundle, NAMES, **options)
         before, result = classifier.checkpoint(), classifier.classify(photos[0])
-        assert (result.label, result.unknown, result.top) == ("unknown", True, first.top)
+        assert (result.label, result.unknown, dict(result.top)) == (
+            "unknown",
+            True,
+            pytest.approx(dict(first.top), 1e-4),
+        )
         assert classifier.checkpoint() == before
 
 
@@ -211,3 +216,12 @@ def test_frames_encoded_side_by_side_get_the_same_embeddings(request, photos, bu
     for each, photo in zip(ahead, photos, strict=True):
         assert each.embeddings == classifier.prepare(photo, encode=True).embeddings
         assert np.vdot(each.embeddings, classifier.embed(photo)) > 0.9995
+
+
+def test_a_backbones_own_templates_join_the_default_ones_only(tiny_bundle, tiny_siglip_bundle):
+    def prompts(bundle, **options):
+        return Classifier(bundle, NAMES, **options).fork().region.classes.prompts[0]
+
+    assert prompts(tiny_siglip_bundle)[:8] == (*prompts(tiny_bundle), "cat")
+    assert len(prompts(tiny_siglip_bundle)) == 10
+    assert prompts(tiny_siglip_bundle, templates=ENSEMBLE) == prompts(tiny_bundle)

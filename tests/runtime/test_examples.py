@@ -59,18 +59,21 @@ def test_resetting_a_class_takes_its_examples_back_as_exactly(original, frames):
     assert mended.checkpoint() == right.checkpoint()
 
 
-def test_a_forgotten_example_leaves_its_classs_prototype_too(original, frames):
+def test_what_frames_learned_under_an_example_goes_with_it(original, frames):
     classifier = original.fork()
     identity = classifier.teach(frames[0], "cat")
-    classifier.classify(frames[1])
-    with_example = classifier.checkpoint().tensor("visual").tolist()[0]
-    classifier.forget(identity)
-    classifier.classify(frames[1])
+    slot = "visual" if classifier.learner.policy.method == "bpre" else "prototypes"
 
-    def likeness(prototype):
+    def likeness():
+        prototype = classifier.checkpoint().tensor(slot).tolist()[0]
         return sum(a * b for a, b in zip(prototype, frames[0].embeddings.tolist()[0], strict=True))
 
-    assert likeness(classifier.checkpoint().tensor("visual").tolist()[0]) < likeness(with_example) - 0.3
+    for frame in frames[:2] * 5:
+        classifier.classify(frame)
+    with_example = likeness()
+    classifier.forget(identity)
+    classifier.classify(frames[1])
+    assert likeness() < with_example - 0.3
 
 
 @settings(max_examples=10)

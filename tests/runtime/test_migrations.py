@@ -41,11 +41,12 @@ def test_format_1_opens_whole_and_is_saved_as_todays(tiny_bundle, photos, tmp_pa
     np.testing.assert_array_equal(
         read_checkpoint(RELEASED / f"format-1.{method}.safetensors").tensor("text"), tensors["text"]
     )
-    for name in set(tensors) - {"text"}:  # which a run takes from its own model
+    same = {"frames", "taught", "seen", "stream_mean", "example_means"} if method == "bpre-steady" else set(tensors)
+    for name in same - {"text"}:  # which a run takes from its own model
         np.testing.assert_array_equal(opened.tensor(name), tensors[name], err_msg=name)
     assert [example.label for example in opened.examples] == (["cat"] if method.startswith("bpre") else [])
     assert (opened.watched_until, opened.framing.fit) == ({"camera": "bookmark"}, "crop")
-    assert opened.settings.get("queue", 2) == 2
+    assert opened.settings.get("queue", 2) == (256 if method == "bpre-steady" else 2)
     assert read_checkpoint(file) == classifier.checkpoint() and read_checkpoint(file).tensor("frames")[()] == 16
 
 
@@ -68,6 +69,16 @@ def test_a_checkpoint_whose_names_say_nothing_still_answers_from_its_examples(tm
     assert [result.label for result in answers(learner)[0]] == as_released
     learner.forget([merged[0].id])
     assert learner.checkpoint().tensor("taught").tolist() == [5, 5, 0]
+
+
+def test_the_default_methods_old_sums_become_prototypes_and_its_memory_the_queue():
+    old, new = safetensors.numpy.load_file(TAUGHT), read_checkpoint(TAUGHT)
+    means = old["visual"] / old["visual_weights"][:, None]
+    np.testing.assert_allclose(new.tensor("prototypes"), old["seen"][:, None] * means @ old["metric"], atol=1e-5)
+    np.testing.assert_allclose(np.eye(32) - new.tensor("explained"), 3 * old["metric"], atol=1e-6)
+    held, rewards = old["memory"][: old["memory_cursor"]], np.array(new.tensor("queue_rewards"))
+    np.testing.assert_array_equal(np.array(new.tensor("queue"))[rewards > 0], held)
+    assert len(held) > 10 and (np.diff(rewards[rewards > 0]) > 0).all()  # the oldest will go first
 
 
 def test_a_folder_takes_the_place_of_merged_examples_once_it_has_all_their_images(tiny_bundle, photos, tmp_path):

@@ -62,14 +62,14 @@ from bpre.runtime import Classifier, Keeper
 classifier = Classifier({str(tiny_bundle)!r}, {NAMES})
 with Keeper(classifier, {str(file)!r}):
     classifier.teach({str(photos[2])!r}, "coffee")
-    classifier.teach({str(photos[0])!r}, "rocket")
+    classifier.teach({str(photos[3])!r}, "rocket")
     os.kill(os.getpid(), signal.SIGKILL)
 """
     before = file.read_bytes()
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
     assert file.read_bytes() == before and journal_path(file).stat().st_size < 2000
     classifier.teach(photos[2], "coffee")
-    classifier.teach(photos[0], "rocket")
+    classifier.teach(photos[3], "rocket")
     assert loaded(classifier, file).checkpoint() == classifier.checkpoint()
     with Keeper(classifier.fork(), file):
         pass
@@ -80,6 +80,7 @@ def test_every_edit_is_on_disk_when_it_returns(classifier, photos, file, monkeyp
     monkeypatch.setattr(saving, "LONGEST_JOURNAL", 2)
     edits = [
         *(lambda photo=photo: classifier.teach(photo, "coffee") for photo in photos[:5]),
+        lambda: classifier.teach(photos[3], "rocket"),
         lambda: classifier.forget(classifier.examples[1].id),
         lambda: classifier.set_classes([*NAMES, "horse"]),
         lambda: classifier.teach(photos[6], "horse"),

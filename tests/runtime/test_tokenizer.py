@@ -7,6 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from bpre.models.backbones import BACKBONES
+from bpre.runtime import Classifier
 from bpre.runtime.errors import UsageError
 from bpre.runtime.model.bundle import Bundle
 from bpre.runtime.model.tokenizer import CLEANING, Tokenizer
@@ -70,15 +71,15 @@ def warnings(caplog, monkeypatch):
     return lambda: [record.getMessage() for record in caplog.records if record.levelno == logging.WARNING]
 
 
-def test_words_that_clip_cannot_read_get_one_warning_with_the_fix(tokenizer, warnings):
-    tokenizer.encode([form.format(name) for name in ("cat", "кошка", "猫", "قطة", "बिल्ली") for form in ("{}", "a {}.")])
+def test_words_that_clip_cannot_read_get_one_warning_with_the_fix(tiny_bundle, warnings):
+    Classifier(tiny_bundle, ["cat", "кошка", "猫", "قطة", "बिल्ली"], templates=["{}", "a {}."])
     (warning,) = warnings()
     assert "'кошка', '猫', 'قطة' and more" in warning and "bpre export --backbone siglip2-b16" in warning
 
 
-def test_accents_signs_and_a_multilingual_backbone_get_no_warning(tokenizer, siglips, warnings):
-    tokenizer.encode(["crème brûlée", "a 5 µm crack at 20 °C", "½ full → 🚪", "jalapeño"])
-    siglips.encode(["кошка", "猫"])
+def test_accents_signs_and_a_multilingual_backbone_get_no_warning(tiny_bundle, tiny_siglip_bundle, warnings):
+    Classifier(tiny_bundle, ["crème brûlée", "a 5 µm crack at 20 °C", "½ full → 🚪", "jalapeño"])
+    Classifier(tiny_siglip_bundle, ["кошка", "猫"])
     assert warnings() == []
 
 

@@ -1,8 +1,8 @@
 """What `bpre-steady` does with labelled examples. Only teaching writes this state, so no stream can wash it out.
 
 Two classifiers share the work. A kernel regression passes through the latest examples exactly and fades with distance,
-so a correction holds and stays where it was made. A Gaussian one holds every example, and counts as far as examples have
-been seen to predict each other.
+so a correction holds and stays where it was made. A Gaussian one holds every example, and counts as far as the examples
+predict each other.
 """
 
 from typing import NamedTuple
@@ -60,7 +60,7 @@ def add_example(state: State, example: Tensor, label: Tensor, settings: Settings
         "gaussian_say": settings["gaussian_pull"] * _gaussian_trust(labels, guesses, taught.float()),
         "example_closeness": labels.sum() / guesses.sum().clamp(min=NOISE),
         "untaught_shares": (1 - has_examples) * settings["untaught_share"] / has_examples.sum().sqrt(),
-        "example_floors": floors(state["text"], taught.float(), settings["example_pull"]),
+        "example_floors": floors(state["text"], taught.float(), settings["example_pull"] / 10),
     }
 
 

@@ -1,4 +1,4 @@
-"""A Gaussian classifier over all examples: a mean for each class, and one covariance for how they vary within classes."""
+"""A Gaussian classifier over all examples: a mean for each class, and one covariance within the classes."""
 
 import torch
 from torch import Tensor

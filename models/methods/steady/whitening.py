@@ -1,8 +1,8 @@
 """The inverse of a ridge plus the outer products of some rows, kept up one row at a time.
 
-It is stored as `explained` (width, width), which starts as zeros: a vector times this is the part of it that the rows so
-far account for. The rest, its novel part, is the vector times that inverse and the ridge. It plays down what the rows
-share, and how they usually vary.
+It is stored as `explained` (width, width), which starts as zeros: a vector times this is the part of it that the rows
+so far account for. The rest, its novel part, is the vector times that inverse and the ridge. It plays down what the
+rows share, and how they usually vary.
 """
 
 import torch
