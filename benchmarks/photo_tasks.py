@@ -88,19 +88,19 @@ def gate(data: Data, noise: float, random: np.random.Generator) -> tuple[np.ndar
 
 
 def taught(data: Data) -> Iterator[Task]:
-    """In stored order. Each class's first frames are its examples."""
-    stream = data.stream("stored", 0)
-    for kind, shots, step, start, length in (
-        ("5", 5, 1, 0, None),
-        ("1", 1, 1, 0, 1000),
-        ("5, half the classes", 5, 2, 0, 1000),
-        ("5, after 500 frames", 5, 1, 500, 1000),
-    ):
-        examples, rest = take_examples(stream, data.labels, shots)
-        shown = [(data.labels[at], data.embeddings[at]) for at in examples.frames if data.labels[at] % step == 0]
-        frames = rest.frames[:length]
-        labels = np.where(np.arange(len(frames)) < start, UNSCORED, data.labels[frames])
-        yield Task(kind, data.text, data.embeddings[frames], labels, shown, start)
+    """Each class's first frames in a shuffled stream are its examples."""
+    for seed in SEEDS:
+        for kind, shots, step, start in (
+            ("5", 5, 1, 0),
+            ("1", 1, 1, 0),
+            ("5, half the classes", 5, 2, 0),
+            ("5, after 500 frames", 5, 1, 500),
+        ):
+            examples, rest = take_examples(data.stream("shuffled", seed), data.labels, shots)
+            shown = [(data.labels[at], data.embeddings[at]) for at in examples.frames if data.labels[at] % step == 0]
+            frames = rest.frames[:1000]
+            labels = np.where(np.arange(len(frames)) < start, UNSCORED, data.labels[frames])
+            yield Task(kind, data.text, data.embeddings[frames], labels, shown, start)
 
 
 def gaussian_accuracy(task: Task) -> float:

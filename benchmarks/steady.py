@@ -1,98 +1,126 @@
-"""Print the tables of docs/steady.md, by playing stored embeddings through the shipped graphs.
+"""Print the figures of docs/steady.md, by playing stored embeddings through the shipped graphs.
 
-python benchmarks/steady.py FOLDER [--tables orders stress ...] [--set queue_weight=0] [--json]
+python benchmarks/steady.py PHOTOS CAMERAS [--tables main stress taught] [--shipped]
 
-FOLDER holds <set>.<backbone>.npz. All tables take about 15 minutes on one core.
+PHOTOS holds <set>.vit-b16.npz, and CAMERAS what camera_tasks.py wrote. Each source and set is played with the constants
+that were fitted without it. All tables take about half an hour of one core.
 """
 
 import argparse
 import json
-from collections import defaultdict
+from collections.abc import Iterable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
+import camera_tasks
 import numpy as np
-import steady_tasks as tasks
+import photo_tasks
+from fit_steady import LEFT_OUT
+from playing import Task, mean_figures
 
-from bpre.cli.evaluation import metrics
-from bpre.cli.options import parse_settings
-from bpre.runtime.learning.adapter import Adapter, Answer
-from bpre.runtime.learning.method import DEFAULT_METHOD, METHODS
+from bpre.runtime.learning.method import DEFAULT_METHOD
 
-VIT = [f"{name}.vit-b16" for name in ("caltech101", "dtd10", "eurosat", "potato", "sketch", "trashnet", "ucf101")]
-RN50 = [f"{name}.rn50" for name in ("caltech101", "eurosat", "trashnet")]
-TABLES = {  # tasks, data sets, and the figures to print
-    "orders": (tasks.orders, VIT + RN50, ("gain", "recall_gain", "calibration", "zero_shot_calibration")),
-    "small": (tasks.small, VIT + RN50, ("gain",)),
-    "stress": (tasks.stress, VIT + RN50, ("gain", "recall_gain")),
-    "videos": (tasks.videos, ["ucf101.vit-b16"], ("gain",)),
-    "taught": (tasks.taught, [*VIT, "steel.vit-b16"], ("accuracy", "gain")),
+OTHER_METHODS = ("zero-shot", "tda")
+ABLATIONS = {
+    "without prototypes": {"prototype_pull": 0},
+    "without the queue": {"neighbour_floor": 1000},
+    "without rewards": {"reward_power": 0, "repeat_distance": 1e-6},
+    "without the run filter": {"run_weight": 0},
 }
+CAMERA_COLUMNS = {  # a kind of task, and its figure
+    "names": ("names", "recall"),
+    "backwards": ("backwards", "recall"),
+    "corrected": ("corrected", "recall"),
+    "stuck": ("corrected", "stuck"),
+    "lone": ("lone", "gain"),
+    "calibration": ("names", "calibration"),
+}
+Row = dict[str, float]
 
 
-def forget(answer: Answer) -> bool:
-    """Unlike `learn=False`, this answers as a running stream would, with the frames before taken into account."""
-    return False
+def constants(arguments: argparse.Namespace, name: str) -> dict[str, float]:
+    return {} if arguments.shipped else json.loads(LEFT_OUT.read_text())[name]
 
 
-def play(task: tasks.Task, method: str, settings: dict[str, float]) -> dict[str, float]:
-    adapter, rows = Adapter(task.text, method=method, settings=settings), []
-    for number, frame in enumerate(task.frames):
-        for label, example in task.examples if number == task.taught_at else ():
-            adapter.teach(int(label), example[None])
-        answer = adapter.step(frame[None], learn=True if number < task.learned else forget)
-        rows.append((answer.classes[0], answer.scores[0], answer.zero_shot, answer.zero_shot_score))
-    scored = task.labels != tasks.UNSCORED
-    ours, scores, plain, plain_scores = (np.array(column)[scored] for column in zip(*rows, strict=True))
-    labels = task.labels[scored]
-    return {
-        "frames": len(labels),
-        "accuracy": metrics.accuracy(ours, labels),
-        "gain": metrics.accuracy(ours, labels) - metrics.accuracy(plain, labels),
-        "recall_gain": metrics.mean_class_recall(ours, labels) - metrics.mean_class_recall(plain, labels),
-        "calibration": metrics.calibration_error(ours, scores, labels),
-        "zero_shot_calibration": metrics.calibration_error(plain, plain_scores, labels),
-    }
+def photos(arguments: argparse.Namespace, name: str) -> photo_tasks.Data:
+    return photo_tasks.Data(arguments.photos / f"{name}.vit-b16.npz")
 
 
-def measure(arguments: argparse.Namespace, table: str, name: str) -> dict[str, dict[str, float]]:
-    """For each kind of task, the mean of each figure over its streams."""
-    stranger = {"sketch.vit-b16": "dtd10.vit-b16", "eurosat.rn50": "trashnet.rn50"}.get(name)
-    stranger = stranger or ("eurosat.rn50" if name in RN50 else "sketch.vit-b16")
-    data, other = (tasks.Data(arguments.folder / f"{each}.npz") for each in (name, stranger))
-    runs = defaultdict(list)
-    for task in TABLES[table][0](data, other):
-        runs[task.kind].append(play(task, arguments.method, parse_settings(arguments.set)))
-    return {kind: {key: float(np.mean([run[key] for run in each])) for key in each[0]} for kind, each in runs.items()}
+def main_row(arguments: argparse.Namespace, variant: str, name: str) -> Row:
+    method = variant if variant in OTHER_METHODS else DEFAULT_METHOD
+    settings = {} if variant in OTHER_METHODS else constants(arguments, name) | ABLATIONS.get(variant, {})
+    if name in photo_tasks.SETS:
+        return each_kind(photo_tasks.orders(photos(arguments, name)), settings, "gain", method)
+    tasks = camera_tasks.usual(camera_tasks.Source(arguments.cameras / f"{name}.npz"))
+    figures = mean_figures(
+        [task for task in tasks if method == DEFAULT_METHOD or not task.corrections], settings, method
+    )
+    return {column: figures[kind][figure] for column, (kind, figure) in CAMERA_COLUMNS.items() if kind in figures}
 
 
-def print_table(title: str, rows: dict[str, dict[str, dict[str, float]]], figure: str) -> None:
-    kinds = list(next(iter(rows.values())))
-    cells = {name: [row[kind][figure] for kind in kinds] for name, row in rows.items()}
-    if vit := [cells[name] for name in VIT if name in cells]:
-        cells[f"mean of {len(vit)} ViT-B/16 sets"] = np.mean(vit, 0)
-    print(f"\n{title}: {figure}\n\n| | {' | '.join(kinds)} |\n|---|{'--:|' * len(kinds)}")
-    for name, values in cells.items():
-        numbers = (format(round(value, 1) + 0.0, "+.1f" if "gain" in figure else ".1f") for value in values)
-        print(f"| {name.removesuffix('.vit-b16')} | {' | '.join(numbers)} |", flush=True)
+def stress_row(arguments: argparse.Namespace, name: str) -> Row:
+    if name in photo_tasks.SETS:
+        other = photos(arguments, "sketch" if name == "ucf101" else "ucf101")
+        return each_kind(photo_tasks.stress(photos(arguments, name), other), constants(arguments, name), "gain")
+    tasks = camera_tasks.stress(*camera_tasks.source_and_other(arguments.cameras, name))
+    return each_kind(tasks, constants(arguments, name), "recall_gain")
+
+
+def taught_row(arguments: argparse.Namespace, name: str) -> Row:
+    tasks = list(photo_tasks.taught(photos(arguments, name)))
+    gaussian = np.mean([photo_tasks.gaussian_accuracy(task) for task in tasks if task.kind == "5"])
+    return {"Gaussian on 5": float(gaussian)} | each_kind(tasks, constants(arguments, name), "accuracy")
+
+
+def each_kind(tasks: Iterable[Task], settings: dict[str, float], figure: str, method: str = DEFAULT_METHOD) -> Row:
+    return {kind: figures[figure] for kind, figures in mean_figures(list(tasks), settings, method).items()}
+
+
+def mean_row(rows: list[Row]) -> Row:
+    """Each column's mean over the rows that have it."""
+    columns = dict.fromkeys(column for row in rows for column in row)
+    return {column: float(np.mean([row[column] for row in rows if column in row])) for column in columns}
+
+
+def print_table(title: str, rows: dict[str, Row]) -> None:
+    columns = list(mean_row(sorted(rows.values(), key=len, reverse=True)))
+    print(f"\n| {title} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
+    for name, row in rows.items():
+        cells = (f"{round(row[column], 1) + 0.0:.1f}" if column in row else "" for column in columns)
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
-    parser.add_argument("--only", default="", help="keep the data sets whose file names contain this")
-    parser.add_argument("--method", choices=METHODS, default=DEFAULT_METHOD)
-    parser.add_argument("--set", action="append", default=[], metavar="NAME=NUMBER")
-    parser.add_argument("--json", action="store_true", help="one line for each table, with every figure")
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("cameras", type=Path)
+    parser.add_argument(
+        "--tables", nargs="+", default=["main", "stress", "taught"], choices=["main", "stress", "taught"]
+    )
+    parser.add_argument("--shipped", action="store_true", help="use the constants that were fitted on everything")
     arguments = parser.parse_args()
-    for table in arguments.tables:
-        _, names, figures = TABLES[table]
-        rows = {name: measure(arguments, table, name) for name in names if arguments.only in name}
-        if arguments.json:
-            print(json.dumps({table: rows}), flush=True)
-        elif rows:
-            for figure in figures:
-                print_table(table, rows, figure)
+    sources = camera_tasks.source_names(arguments.cameras)
+    with ProcessPoolExecutor() as pool:
+
+        def measure(row: partial[Row], *groups: Iterable[str]) -> list[dict[str, Row]]:
+            return [dict(zip(names, pool.map(row, names), strict=True)) for names in groups]
+
+        def print_groups(title: str, groups: list[dict[str, Row]]) -> None:
+            for rows in groups:
+                print_table(title, rows | {"mean": mean_row(list(rows.values()))})
+
+        if "main" in arguments.tables:
+            means = {}
+            for variant in (DEFAULT_METHOD, *OTHER_METHODS, *ABLATIONS):
+                groups = measure(partial(main_row, arguments, variant), sources, photo_tasks.SETS)
+                means[variant] = mean_row([row for rows in groups for row in rows.values()])
+                print_groups(variant, groups)
+            print_table("all", means)
+        if "stress" in arguments.tables:
+            print_groups("gain", measure(partial(stress_row, arguments), sources, photo_tasks.SETS))
+        if "taught" in arguments.tables:
+            print_groups("accuracy", measure(partial(taught_row, arguments), photo_tasks.TAUGHT_SETS))
 
 
 if __name__ == "__main__":

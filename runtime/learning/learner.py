@@ -87,6 +87,7 @@ class Learner:
         self.examples: tuple[Example, ...] = ()
         self.frames_learned = 0  # by this object, whatever its checkpoint had seen
         self.revision = 0  # rises with each edit, after which earlier answers may no longer hold
+        self._taught_after: dict[tuple[str, str], int]  # for each new example, the frames learned before it
         self._start(classes, text)
 
     @classmethod
@@ -221,7 +222,7 @@ class Learner:
         )
         self.examples = ()
         self._inherited = learned.inherited if learned else {}
-        self._taught_after: dict[tuple[str, str], int] = {}  # for each new example, the frames learned before it
+        self._taught_after = {}
         if not learned:
             return
         kept = {class_key(name): name for name in self.names if name not in dropped}
