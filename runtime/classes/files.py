@@ -77,7 +77,7 @@ def _parse(text: str, suffix: str) -> Entries:
 def _named(entries: Entries) -> Entries:
     if entries and all(NO_NAME.fullmatch(name) and not isinstance(value, dict) for name, value in entries):
         raise ValueError(
-            f"it has only ids such as {entries[0][0]!r}, which mean nothing to CLIP; give the classes' names"
+            f"it has only ids such as {entries[0][0]!r}, which mean nothing to a model; give the classes' names"
         )
     names = [name for name, _ in entries]
     fillers = {IGNORED, *(name for name in UNUSED_IDS if names.count(name) > 1)}  # a single one may be a class

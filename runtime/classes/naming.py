@@ -115,7 +115,7 @@ def read_classes(
 
 
 def class_key(name: str) -> str:
-    """Names that CLIP cannot tell apart are the same class."""
+    """Names that a model cannot tell apart are the same class."""
     return _tidy(name.replace("_", " ")).casefold()
 
 

@@ -36,7 +36,7 @@ def from_text(text: str, *, is_table: bool) -> Entries:
     rows = [cells for row in rows if any(cells := [cell.strip() for cell in row])]
     check_entry_count(len(rows) - 1)
     if long := next((cell for row in rows for cell in row if len(cell) > MAX_PROMPT_CHARACTERS), None):
-        raise ValueError(f"{long[:60]!r}... is too long for CLIP, which reads about 55 words; shorten it")
+        raise ValueError(f"{long[:60]!r}... is too long: a model reads about 50 words; shorten it")
     return from_rows(rows, is_table=is_table)
 
 

@@ -29,26 +29,21 @@ def steady_from_1(old: Checkpoint) -> Checkpoint:
     cursor = read["memory_cursor"]
     latest = (read["memory"][cursor:] + read["memory"][:cursor])[-QUEUE:]  # oldest first, after any empty places
     variance = sum(read["squares"]) / max(sum(read["watched"]) * (classes - 1) / classes, 1)
-    fresh = {
-        (): ("real_classes", "gaussian_say", "example_closeness", "shift", "held_reward", "run_evidence"),
-        (classes,): (
-            *("name_shares", "barred", "wordless", "untaught_shares", "example_floors", "gaussian_offsets"),
-            *("held_surprise", "held_chances", "held_target", "belief"),
-        ),
-        (1, width): ("held_frame", "held_direction"),
-        (classes, width): ("names", "example_means", "example_novelties", "gaussian_weights"),
-        (width, width): ("example_explained",),
-        (EXAMPLES, width): ("example_frames",),
-        (classes, EXAMPLES): ("example_labels",),
-        (EXAMPLES, EXAMPLES): ("example_inverse",),
+    zeros: dict[str, tuple[int, ...]] = {
+        **dict.fromkeys(("real_classes", "gaussian_say", "example_closeness"), ()),
+        **dict.fromkeys(("shift", "held_reward", "run_evidence"), ()),
+        **dict.fromkeys(("name_shares", "barred", "wordless", "untaught_shares", "example_floors"), (classes,)),
+        **dict.fromkeys(("gaussian_offsets", "held_surprise", "held_chances", "held_target", "belief"), (classes,)),
+        **dict.fromkeys(("held_frame", "held_direction"), (1, width)),
+        **dict.fromkeys(("names", "example_means", "example_novelties", "gaussian_weights"), (classes, width)),
+        "example_explained": (width, width),
+        "example_frames": (EXAMPLES, width),
+        "example_labels": (classes, EXAMPLES),
+        "example_inverse": (EXAMPLES, EXAMPLES),
     }
     kept = ("text", "logit_scale", "frames", "background", "taught", "stream_mean", "seen")
     state = {
-        **{
-            name: StoredTensor("float32", shape, bytes(4 * math.prod(shape)))
-            for shape in fresh
-            for name in fresh[shape]
-        },
+        **{name: StoredTensor("float32", shape, bytes(4 * math.prod(shape))) for name, shape in zeros.items()},
         **{name: old.state[name] for name in kept},
         "example_cursor": StoredTensor("int64", (), bytes(8)),
         "prototypes": _floats(chain(*prototypes), classes, width),

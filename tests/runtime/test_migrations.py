@@ -9,8 +9,10 @@ import pytest
 import safetensors.numpy
 
 from bpre.runtime import Classifier, Example, Keeper
+from bpre.runtime.learning.checkpoint import StoredTensor
 from bpre.runtime.learning.checkpoint_file import read_checkpoint, write_checkpoint
 from bpre.runtime.learning.learner import Learner
+from bpre.runtime.learning.steady_migration import steady_from_1
 from bpre.runtime.pipeline.region import example_id
 
 RELEASED = Path(__file__).with_name("checkpoints")
@@ -79,6 +81,20 @@ def test_the_default_methods_old_sums_become_prototypes_and_its_memory_the_queue
     held, rewards = old["memory"][: old["memory_cursor"]], np.array(new.tensor("queue_rewards"))
     np.testing.assert_array_equal(np.array(new.tensor("queue"))[rewards > 0], held)
     assert len(held) > 10 and (np.diff(rewards[rewards > 0]) > 0).all()  # the oldest will go first
+
+
+@pytest.mark.parametrize("width", [256, 512, 1024])  # real widths, two of which equal other sizes of the state
+def test_the_default_methods_old_state_opens_at_any_width(width):
+    def widened(values):
+        values = (
+            np.pad(values, [(0, width - 32 if size == 32 else 0) for size in values.shape]) if values.ndim else values
+        )
+        return StoredTensor(str(values.dtype), values.shape, values.tobytes())
+
+    tensors = safetensors.numpy.load_file(TAUGHT) | {"logit_scale": np.array(100, "f")}
+    old = replace(read_checkpoint(TAUGHT), examples=(), state={name: widened(each) for name, each in tensors.items()})
+    learner = Learner.from_checkpoint(steady_from_1(old), TAUGHT)
+    assert learner.checkpoint().tensor("seen").tolist() == tensors["seen"].tolist()
 
 
 def test_a_folder_takes_the_place_of_merged_examples_once_it_has_all_their_images(tiny_bundle, photos, tmp_path):
