@@ -227,6 +227,15 @@ def test_teaching_one_class_helps_it_and_spares_the_others(load):
     assert ours[~metal].mean() > plain[~metal].mean() - 0.03
 
 
+@pytest.mark.parametrize("classes", [[2], [1, 2]])
+def test_merged_examples_of_some_classes_do_not_swallow_the_others(load, classes):
+    text, frames, labels = load("trashnet", 500)
+    adapter, others = Adapter(text), ~np.isin(labels[100:], classes)
+    for label in classes:
+        adapter.teach(label, frames[:100][labels[:100] == label][:5].mean(0)[None], images=5)
+    assert gain(adapter, frames[100:][others], labels[100:][others], learn=False) > -15
+
+
 def test_examples_tell_apart_two_states_of_one_scene_against_the_names():
     text, frames, _ = clustered(2, 2, width=512)
     scene = frames[0, 0]

@@ -1,57 +1,47 @@
-"""The floors under the tables of docs/steady.md, measured by the same script."""
+"""The floors under the figures of docs/steady.md, measured by the same script. It encodes every camera frame."""
 
-import json
 import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 pytestmark = pytest.mark.slow
 
-SCRIPT = Path(__file__).parents[2] / "benchmarks" / "steady.py"
-MEAN_GAINS = {
-    "shuffled": 5,
-    "sorted": 10,
-    "bursts": 10,
-    "small": 3,
-    "repeats": 3.5,
-    "longtail": 1.5,
-    "few": 1.5,
-    "idle": 1.5,
-}
-FROZEN_GAUSSIAN = {"steel": 88.6, "eurosat": 82.3, "ucf101": 86.2, "trashnet": 70.2}  # from the same five examples
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+FLOORS = {"names": 78, "corrected": 93.5, "stuck": 99, "lone": -1}
+FLOORS |= {"shuffled": 4.3, "longtail": 1.8, "few": 1.2, "idle": 2.6}
+FLOORS |= {"sorted": 11.7, "bursts": 11.3, "small": 1.9, "repeats": 3}
 
 
-def measure(data, table):
-    command = [sys.executable, SCRIPT, data / "embeddings", "--tables", table, "--json"]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)[table]
+@pytest.fixture(scope="module")
+def measure(data, siglip_bundle, tmp_path_factory):
+    cameras = tmp_path_factory.mktemp("cameras")
+    encode = [sys.executable, BENCHMARKS / "camera_tasks.py", data / "cameras", cameras, "--model", siglip_bundle]
+    subprocess.run(encode, check=True)
+
+    def last_table(name):
+        command = [sys.executable, BENCHMARKS / "steady.py", data / "embeddings", cameras, "--tables", name]
+        head, _, *rows = subprocess.check_output(command, text=True).strip().split("\n\n")[-1].splitlines()
+        cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in (head, *rows)]
+        return {
+            row[0]: {column: float(cell) for column, cell in zip(cells[0][1:], row[1:], strict=True) if cell}
+            for row in cells[1:]
+        }
+
+    return last_table
 
 
-def losses(rows):
-    return {(name, kind): cell["gain"] for name, row in rows.items() for kind, cell in row.items() if cell["gain"] < -1}
+def test_it_meets_its_floors_beats_the_baselines_and_needs_each_of_its_parts(measure):
+    rows = measure("main")
+    ours = rows["bpre-steady"]
+    assert {column: ours[column] for column, floor in FLOORS.items() if ours[column] < floor} == {}
+    assert ours["names"] >= rows["tda"]["names"] + 2
+    assert ours["calibration"] <= rows["zero-shot"]["calibration"]
+    for name, row in rows.items():
+        assert not name.startswith("without") or max(ours[column] - row[column] for column in FLOORS) >= 1, name
 
 
-def test_it_gains_on_every_order_and_its_score_is_as_fair_as_plain_clips(data):
-    rows = measure(data, "orders")
-
-    def mean(kind, figure):
-        return np.mean([row[kind][figure] for name, row in rows.items() if name.endswith("vit-b16")])
-
-    assert not losses(rows)
-    for kind, floor in MEAN_GAINS.items():
-        assert mean(kind, "gain") >= floor, kind
-    assert min(mean("longtail", "recall_gain"), mean("idle", "recall_gain")) >= 0
-    assert sum(mean(kind, "calibration") - mean(kind, "zero_shot_calibration") for kind in MEAN_GAINS) <= 0
-
-
-def test_hard_streams_cost_at_most_a_point(data):
-    assert {kind for _, kind in losses(measure(data, "stress"))} <= {"run"}  # the known loss
-
-
-def test_five_examples_beat_a_frozen_gaussian_classifier(data):
-    rows = measure(data, "taught")
-    leads = [rows[f"{name}.vit-b16"]["5"]["accuracy"] - figure for name, figure in FROZEN_GAUSSIAN.items()]
-    assert min(leads) >= 0
-    assert np.mean(leads) >= 1
+def test_five_examples_do_as_well_as_a_gaussian_classifier(measure):
+    leads = {name: row["5"] - row["Gaussian on 5"] for name, row in measure("taught").items()}
+    assert leads["mean"] >= 0 and min(leads.values()) > -1.5

@@ -83,13 +83,13 @@ def _left_out(labels: Tensor, inverse: Tensor) -> Tensor:
 def _gaussian_trust(labels: Tensor, guesses: Tensor, taught: Tensor) -> Tensor:
     """From 0 to 1. Corrections are odd cases that say little of each other, and their means would mislead.
 
-    The Gaussian also needs examples of every class. But the share of examples that it alone holds is always trusted.
+    The share of examples that the Gaussian alone holds needs no such proof. But it knows nothing of untaught classes.
     """
     right = labels * (guesses >= guesses.amax(0, keepdim=True)).float()
     held = labels.sum(1)
     skill = torch.where(held > 1, right.sum(1), UNTESTED * held).sum() / held.sum()
     coverage = (taught > 0).float().mean()
-    return ((skill * coverage) ** 4 + 1 - held.sum() / taught.sum()).clamp(max=1)
+    return (skill**4 + 1 - held.sum() / taught.sum()).clamp(max=1) * coverage**4
 
 
 class Correction(NamedTuple):

@@ -50,5 +50,6 @@ def _discriminant(means: Tensor, novelties: Tensor, has_examples: Tensor) -> tup
     centre = shares @ means
     weights = present * (novelties - shares @ novelties)
     lengths = (weights * (means - centre)).sum(1)
-    scale = (shares * lengths).sum().clamp(min=TINY)
-    return weights / scale, (has_examples - lengths / scale) / 2 - project(weights, centre) / scale
+    usual = (shares * lengths).sum()
+    offsets = (has_examples * usual - lengths) / 2 - project(weights, centre)
+    return weights / usual.clamp(min=TINY), offsets / usual.clamp(min=TINY)
