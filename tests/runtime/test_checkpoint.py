@@ -110,7 +110,7 @@ def test_foreign_files_are_refused(classifier, file, photos, monkeypatch):
 def test_a_state_that_could_not_be_read_back_never_replaces_a_good_one(classifier, file):
     before = file.read_bytes()
     classifier.learner.adapter.write("run_evidence", np.array(np.nan, "f"))
-    with pytest.raises(BpreError, match="run_pace is not finite"):
+    with pytest.raises(BpreError, match="run_evidence is not finite"):
         classifier.save(file)
     assert file.read_bytes() == before
 

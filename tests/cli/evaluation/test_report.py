@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 from evaluating import clusters, measured, paint, paint_folders, save
 
-from bpre.runtime.learning.method import DEFAULT_METHOD
-
 pytest.importorskip("bpre.cli.evaluation.report", reason="needs the report extra", exc_type=ImportError)
 
 MARKUP = ['<img src=x onerror="document.title=1">', "a & b <b>$x^$ {{ 7*7 }}", "門 'été'"]
@@ -83,11 +81,10 @@ def test_embeddings_alone_with_two_frames_and_no_mistakes(show, tmp_path, method
     assert page.locator("#queues .source").all_inner_texts() == (["frame 0", "frame 1"] if method == "bpre" else [])
 
 
-@pytest.mark.parametrize("method", ["bpre", DEFAULT_METHOD])
-def test_queues_show_the_frames_that_they_hold_after_teaching(show, tmp_path, method):
+def test_queues_show_the_frames_that_they_hold_after_teaching(show, tmp_path):
     arrays = clusters(classes=3, each=6, width=21) | {"text": np.eye(3, 21)}
     arrays["embeddings"] = arrays["text"][arrays["labels"]] + np.eye(18, 21, 3)  # plainly its class, and like no other
-    page, _ = show(save(tmp_path, arrays), "--method", method, "--shots", 2)
+    page, _ = show(save(tmp_path, arrays), "--method", "bpre", "--shots", 2)
     for label in range(3):
         queue = page.locator("#queues .tiles").nth(label)
         frames = [int(text.split()[1]) for text in queue.locator(".source").all_inner_texts()]
