@@ -155,6 +155,13 @@ def test_repeats_of_a_frame_count_once(load, noise):
     assert (read(adapter, "queue_rewards") > 0).sum() == pytest.approx(40, abs=5)
 
 
+def test_the_least_repeat_distance_survives_rounding():
+    text, frames, _ = clustered(3, 2)
+    adapter = Adapter(text, settings={"repeat_distance": 1e-6})
+    adapter.write("stream_mean", 1.000002 * frames[0])  # after one frame, its length is 1 give or take rounding
+    assert 0 < adapter.step(frames[1]).scores[0] <= 1
+
+
 def test_a_state_from_an_old_scene_is_soon_no_worse_than_the_names(load):
     (text, frames, labels), (_, old, _) = load("trashnet", 550), load("sketch", 1500)
     play(adapter := Adapter(text), np.r_[old, frames[:50]])

@@ -7,6 +7,7 @@ from bpre.models.methods.steady.scene import Scene, labelled
 
 EVIDENCE_FADE = 0.015  # for each distinct frame
 LONGEST_ODDS = 6.0  # nats in favour of staying, so that a change can always show
+ROUNDING = 1e-4  # more than a distance can be rounded below zero
 
 RUN_SLOTS = {
     "belief": labelled(),  # which class the frame before was
@@ -16,7 +17,7 @@ RUN_SLOTS = {
 
 def follow(state: State, scene: Scene, chances: Tensor, settings: Settings) -> tuple[Tensor, Tensor]:
     """The log odds that the frame before adds to each class, and the evidence with this frame's own `chances` in it."""
-    classes, small = state["real_classes"], settings["repeat_distance"]
+    classes, small = state["real_classes"], settings["repeat_distance"].clamp(min=ROUNDING)
     rarity = (scene.mass + classes) / (scene.learned["seen"] + 1)  # classes
     staying = state["belief"] * rarity
 
