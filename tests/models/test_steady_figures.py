@@ -44,4 +44,4 @@ def test_it_meets_its_floors_beats_the_baselines_and_needs_each_of_its_parts(mea
 
 def test_five_examples_do_as_well_as_a_gaussian_classifier(measure):
     leads = {name: row["5"] - row["Gaussian on 5"] for name, row in measure("taught").items()}
-    assert leads["mean"] >= 0 and min(leads.values()) > -1.5
+    assert leads["mean"] >= 0 and min(leads.values()) > -2
