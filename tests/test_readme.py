@@ -34,7 +34,7 @@ def test_the_commands_and_examples_run(tmp_path, siglip_bundle, monkeypatch):
         return done.stdout
 
     # Installing has tests of its own, `bpre export` made the fixture, and the test command is what is running now.
-    commands = [re.sub(r'^pip install "[^"]*" && bpre export &&', "", block) for block in blocks("README.md", "sh")]
+    commands = [re.sub(r"(?s)^python.* && bpre export &&", "", block) for block in blocks("README.md", "sh")]
     assert "bpre serve examples/site.yaml\n" in commands  # which never ends; the server's tests run it
     ending = [command for command in commands if not command.startswith(("pytest", "bpre serve"))]
     first, *others = [run("bash", "-ec", command) for command in ending]
