@@ -14,17 +14,14 @@ from pathlib import Path
 
 import numpy as np
 
+from bpre.cli.benchmark.compare import loss
+from bpre.cli.evaluation.orders import unit
 from bpre.runtime import Classifier
 from bpre.runtime.backends.cpu import CPU
 from bpre.runtime.imaging.framing import FITS, Framing, fit_image
 from bpre.runtime.imaging.pictures import read_image
 from bpre.runtime.model.bundle import Bundle
 from bpre.runtime.model.encoders import ImageEncoder
-
-
-def unit(rows):
-    rows = np.asarray(rows, np.float32)
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
 def encode(encoders, paths, framing):
@@ -44,18 +41,13 @@ def encode(encoders, paths, framing):
 
 def compare(found, reference, text, labels):
     cosines = (found * reference).sum(1)
-    answers, expected = (found @ text.T).argmax(1), (reference @ text.T).argmax(1)
-    gains = 100.0 * (answers == labels) - 100.0 * (expected == labels)
-    return {
-        "images": len(labels),
-        "mean_cosine": round(float(cosines.mean()), 5),
-        "worst_cosine": round(float(cosines.min()), 4),
-        "below_0.98": int((cosines < 0.98).sum()),
-        "same_answer": round(100 * float((answers == expected).mean()), 2),
-        "accuracy": round(100 * float((answers == labels).mean()), 2),
-        "reference_accuracy": round(100 * float((expected == labels).mean()), 2),
-        "standard_error_of_difference": round(float(gains.std() / len(gains) ** 0.5), 2),
+    figures = {
+        "mean_cosine": cosines.mean(),
+        "worst_cosine": cosines.min(),
+        "reference_accuracy": 100 * ((reference @ text.T).argmax(1) == labels).mean(),
+        **loss(found, reference, text, labels),
     }
+    return {name: round(float(value), 4) for name, value in figures.items()}
 
 
 def main():

@@ -27,7 +27,7 @@ from bpre.runtime.model.probes import Agreement
 
 # The mean and the worst cosine to PyTorch that a graph must reach on the probes, at export and on each device.
 FLOORS = {"fp32": (0.9999, 0.9999), "fp16": (0.9995, 0.998), "int8": (0.998, 0.99)}
-RESNET_INT8_FLOORS = (0.996, 0.99)
+RESNET_FLOORS = FLOORS | {"int8": (0.996, 0.99)}
 FAST_FLOORS = (0.985, 0.96)
 CALIBRATION_IMAGES = 32
 
@@ -40,10 +40,8 @@ def plan(clip: Clip, precision: str | None, fast: bool) -> list[Variant]:
     """The graphs to write, fastest first. Unless one precision is pinned, exact fp32 stands behind the others."""
 
     def variant(kind: str, bits: str, *targets: str, fast: bool = False) -> Variant:
-        floors = FAST_FLOORS if fast else FLOORS[bits]
-        if _is_resnet(clip):  # it has no tokens to merge, and so no faster form
-            fast, floors = False, RESNET_INT8_FLOORS if bits == "int8" else FLOORS[bits]
-        mean, worst = floors
+        fast = fast and not _is_resnet(clip)  # it has no tokens to merge, and so no faster form
+        mean, worst = FAST_FLOORS if fast else (RESNET_FLOORS if _is_resnet(clip) else FLOORS)[bits]
         return Variant(f"{kind}.{bits}.onnx", kind, bits, targets, mean, worst, f"{kind}.{bits}.data", fast)
 
     int8, text = variant("image", "int8", "cpu", fast=fast), variant("text", "fp32", "cpu", "gpu")

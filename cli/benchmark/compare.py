@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from bpre.cli.benchmark.timing import Stopwatch
+from bpre.runtime.backends.cpu import CPU
 from bpre.runtime.classifier import Classifier
 from bpre.runtime.learning.adapter import Adapter
 from bpre.runtime.model.model import Model
@@ -79,11 +80,16 @@ def run_probes(classifier: Classifier) -> tuple[np.ndarray, np.ndarray]:
     return np.array(found), np.array(probes["image_embeddings"])
 
 
-def run_exact(classifier: Classifier, files: Sequence[Path], track: Track) -> np.ndarray | None:
-    """The embeddings of the bundle's own fp32 graph, on the CPU. None if it has none that is exact."""
-    bundle = classifier.model.bundle
-    if not any(variant.precision == "fp32" and not variant.fast for variant in bundle.variants("image", "cpu")):
+def run_exact(classifier: Classifier, files: Sequence[Path], found: np.ndarray, track: Track) -> np.ndarray | None:
+    """The embeddings of the bundle's exact graph on the CPU, if it has one. `found` are the classifier's own."""
+    bundle, encoder = classifier.model.bundle, classifier.model.encoder
+    graphs = [
+        variant for variant in bundle.variants("image", "cpu") if variant.precision == "fp32" and not variant.fast
+    ]
+    if not graphs:
         return None
+    if encoder.backend is CPU and encoder.variant in graphs:
+        return found
     exact = Model(bundle, "cpu", "fp32")
     return np.concatenate([on_device(exact.embed, classifier.prepare(file)).read() for file in track(files, "fp32")])
 

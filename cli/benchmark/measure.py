@@ -94,7 +94,7 @@ def measure(
             exact = expected[:distinct]
         else:
             found, expected = compare.run_probes(classifier)
-            exact = compare.run_exact(classifier, files[:distinct], track)
+            exact = compare.run_exact(classifier, files[:distinct], sides["bpre"].embeddings[:distinct], track)
     error = reference and on_device(compare.step_error, adapter, reference, expected, min(frames, STEP_FRAMES))
     agreement = compare.judge(classifier, found, expected, error)
     if "pytorch" in sides:

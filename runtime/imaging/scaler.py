@@ -19,8 +19,8 @@ UNKNOWN_MATRIX = 2
 KNOWN_MATRICES = (1, UNKNOWN_MATRIX, 4, 5, 6, 7, 9)
 NEAREST_MATRIX = {10: 9, 14: 9}  # BT.2020 with constant luminance, and ICtCp
 
-# The scaler's flags for Pillow's filters of these names.
-BICUBIC = "bicubic+accurate_rnd+full_chroma_int:param0=0:param1=0.5"
+# The scaler's flags.
+BICUBIC = "bicubic+accurate_rnd+full_chroma_int:param0=0:param1=0.5"  # as Pillow's filter of that name
 NEAREST = "neighbor"
 AREA = "area"
 

@@ -162,7 +162,10 @@ class Pipeline:
     def _loop(self) -> None:
         turns: list[_Turn] = []
         while not (self.stopped or self._closing):
-            if turns := turns or self._gather():
+            if not turns:
+                turns = self._gather()
+                self._encode_together(_to_encode(turns))
+            if turns:
                 self._take_turn(*turns.pop(0))
             elif on_device(self._has_run_out):
                 return
@@ -170,25 +173,24 @@ class Pipeline:
             self.heartbeat = time.monotonic()
 
     def _gather(self) -> list[_Turn]:
-        """The frame whose turn it is. For a GPU, also those that are ready with it, all encoded as one batch."""
+        """The frame whose turn it is. For a GPU, also those that are ready with it, up to a batch."""
         taken = self._ahead.take(IDLE)
         turns: list[_Turn] = []
-        crops: list[Crop] = []
         passed_over: set[Source] = set()  # whether their next frames need the encoder depends on these ones' answers
         while taken:
             if turn := self._plan(*taken):
                 turns.append(turn)
-                jobs = () if isinstance(turn.jobs, FrameError) else turn.jobs
-                crops += [job.crop for job in jobs if job.is_admitted and job.crop.cut()]
                 if turn.camera.is_gated(turn.frame) or turn.frame.live:
                     passed_over.add(turn.camera.source)
-            has_room = max(len(crops), len(turns)) < self._model.batch_size
+            has_room = max(len(_to_encode(turns)), len(turns)) < self._model.batch_size
             taken = self._ahead.take_ready(passed_over) if has_room else None
+        return turns
+
+    def _encode_together(self, crops: Sequence[Crop]) -> None:
         if len(crops) > 1 and self._model.batch_size > 1:
             encoded = on_device(self._model.encode_together, [crop.prepared for crop in crops])
             for crop, prepared in zip(crops, encoded, strict=True):
                 crop.prepared = prepared
-        return turns
 
     def _plan(self, source: Source, frame: Frame, crops: Crops | FrameError) -> _Turn | None:
         camera = self.cameras.get(source.name)
@@ -258,6 +260,11 @@ class Pipeline:
     def _finish(self) -> None:
         self._over = True
         _close(self.cameras.values())
+
+
+def _to_encode(turns: Iterable[_Turn]) -> list[Crop]:
+    jobs = (job for turn in turns if not isinstance(turn.jobs, FrameError) for job in turn.jobs)
+    return [job.crop for job in jobs if job.is_admitted and job.crop.cut()]
 
 
 def _savers(cameras: Iterable[Watched]) -> list[Saver]:
