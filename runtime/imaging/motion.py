@@ -1,5 +1,7 @@
 """Telling whether a region has changed from one frame to another, far sooner than it could be cut out."""
 
+from array import array
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from PIL import Image, ImageChops
@@ -38,9 +40,25 @@ class Glimpse(NamedTuple):
         limits = (least + times * noise for least, times in TOLERANCES)
         return Difference(any(_largest(gap) > limit for gap, limit in zip(gaps, limits, strict=True)), _mean(gaps[1]))
 
+    @property
+    def sketch(self) -> bytes:
+        """As much as `distances` needs, which is little enough to keep for many frames."""
+        return self.levels[1].tobytes()
+
+    def distances(self, sketches: Sequence[bytes]) -> list[float]:
+        """The `size` of its difference from each."""
+        cell = self.levels[1]
+        size = cell.width, cell.height * len(sketches)  # one below the other, as Pillow's calls cost more than its sums
+        strips = (Image.frombytes(cell.mode, size, data) for data in (self.sketch * len(sketches), b"".join(sketches)))
+        return _means(ImageChops.difference(*strips), cell.size)
+
 
 def _mean(image: Image.Image) -> float:
-    return image.convert("F").reduce(image.size).getpixel((0, 0))  # type: ignore[return-value]
+    return _means(image, image.size)[0]
+
+
+def _means(image: Image.Image, part: tuple[int, int]) -> list[float]:
+    return array("f", image.convert("F").reduce(part).tobytes()).tolist()
 
 
 def _largest(image: Image.Image) -> int:

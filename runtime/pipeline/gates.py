@@ -18,7 +18,9 @@ LONGEST_STILL = 100  # frames, so that a change too small to notice here is stil
 LONGEST_REST = 60.0  # seconds; the same, for a camera so slow that there is nothing to save
 MOST_PUT_OFF = 2  # changed frames in a row, so no answer changes later than that
 LONGEST_PUT_OFF = 1.0  # seconds; a camera that is slower than this has each change looked at
-REMEMBERED = 32  # changes by which the next is judged. None is put off before: a new state learns most from those
+REMEMBERED = 96  # encoded frames, by which the next is judged
+LEAST_REMEMBERED = 16  # before any is put off: a new state learns most from its first frames
+NEARER = 0.7  # a frame that is put off is this much nearer to one with the same answer than to any other
 SURE = 2.0  # nats of lead. With less, a method that leans on the frame before may yet come round
 LEAST_SCORE = 1e-30
 CELL = 8  # pixels of the model's view; averaging over a cell takes the sensor's noise out
@@ -54,27 +56,27 @@ class _Seen(NamedTuple):
 
     glimpse: Glimpse
     time: float
-    result: Result
-    lead: float  # nats by which its scores would have to move for another answer
     is_settled: bool  # the same view again would get the same answer
 
 
-class _Movement(NamedTuple):
-    reach: float  # of the pixels
-    sway: float  # nats by which the scores moved, for each unit of that
+class _Remembered(NamedTuple):
+    sketch: bytes
+    sure_label: str | None
+    harmless_move: float  # its distance from the frame encoded before it, if that left the answer sure and the same
 
 
 class ChangeGate(Gate):
     """It skips a frame that differs from the last encoded one by noise alone.
 
-    While things move, it also puts off a frame or two that are unlikely to matter: those that have changed no more
-    than others lately, and too little to overturn the answer even at the steepest rate at which those swayed it.
+    While things move and the answer is sure, it also puts off a frame or two that look like remembered frames with
+    that answer, and not like those with another or a doubtful one.
     """
 
     def __init__(self) -> None:
         super().__init__()
         self._seen: _Seen | None = None
-        self._movements: deque[_Movement] = deque(maxlen=REMEMBERED)
+        self._difference: Difference | None = None  # between that and the frame that was last asked about
+        self._remembered: deque[_Remembered] = deque(maxlen=REMEMBERED)
         self._put_off = 0
 
     def applies_to(self, frame: Frame) -> bool:
@@ -86,34 +88,36 @@ class ChangeGate(Gate):
 
     def _needs(self, frame: Frame, crop: Crop) -> bool:
         seen, glimpse = self._seen, crop.glimpse()
-        if not (seen and glimpse and 0 <= frame.time - seen.time < LONGEST_REST):
+        self._difference = glimpse.compare(seen.glimpse) if seen and glimpse else None
+        if not (seen and glimpse and self._difference and 0 <= frame.time - seen.time < LONGEST_REST):
             return True
-        difference = glimpse.compare(seen.glimpse)
-        if seen.is_settled and not difference.is_change:
+        if seen.is_settled and not self._difference.is_change:
             return False
         self._put_off += 1
         was_still = self._skipped >= self._put_off  # the first sign of life after a rest is always worth a look
         is_soon = self._put_off <= MOST_PUT_OFF and frame.time - seen.time < LONGEST_PUT_OFF
-        return was_still or not is_soon or self._may_matter(_reach(difference), seen)
+        return was_still or not is_soon or not self._is_familiar(glimpse)
 
     def answered(self, frame: Frame, crop: Crop, result: Result, policy: Policy) -> None:
-        before, glimpse = self._seen, crop.glimpse()
-        self._seen, self._put_off = None, 0
+        difference, glimpse = self._difference, crop.glimpse()
+        self._seen, self._difference, self._put_off = None, None, 0
         if not glimpse:
             return
-        best, difference = result.top[0][0], glimpse.compare(before.glimpse) if before else None
-        if before and difference and difference.is_change and not (result.blank or before.result.blank):
-            held, reach = before.result.top[0][0], _reach(difference)
-            self._movements.append(_Movement(reach, abs(_lead(result, held) - _lead(before.result, held)) / reach))
-        lead = min(_lead(result, best), abs(_log_odds(result.score) - _log_odds(policy.min_score)))
-        is_settled = lead >= SURE or (difference is not None and not difference.is_change)
-        self._seen = _Seen(glimpse, frame.time, result, lead, is_settled)
+        is_sure, is_repeat = _lead(result, policy) >= SURE, difference is not None and not difference.is_change
+        self._seen = _Seen(glimpse, frame.time, is_sure or is_repeat)
+        label = result.label if is_sure and not result.blank else None
+        is_harmless = label is not None and bool(self._remembered) and label == self._remembered[-1].sure_label
+        move = difference.size if difference and is_harmless else 0.0
+        self._remembered.append(_Remembered(glimpse.sketch, label, move))
 
-    def _may_matter(self, reach: float, seen: _Seen) -> bool:
-        if len(self._movements) < REMEMBERED or seen.result.blank:
-            return True
-        furthest, steepest = map(max, zip(*self._movements, strict=True))
-        return reach > furthest or reach * steepest >= seen.lead
+    def _is_familiar(self, glimpse: Glimpse) -> bool:
+        remembered = self._remembered
+        if len(remembered) < LEAST_REMEMBERED or (label := remembered[-1].sure_label) is None:
+            return False
+        pairs = list(zip(remembered, glimpse.distances([each.sketch for each in remembered]), strict=True))
+        to_like = min(distance for each, distance in pairs if each.sure_label == label)
+        to_unlike = min((distance for each, distance in pairs if each.sure_label != label), default=math.inf)
+        return to_like < NEARER * to_unlike and to_like <= max(each.harmless_move for each in remembered)
 
 
 class Stillness(Gate):
@@ -142,16 +146,10 @@ def _cells(crop: Crop) -> Image.Image:
     return view_of(crop.prepared.pixels).reduce(CELL)
 
 
-def _reach(difference: Difference) -> float:
-    """Scores move about as the square root of the pixels do."""
-    return math.sqrt(difference.size) + 1e-3
-
-
-def _lead(result: Result, label: str) -> float:
-    """In nats, over the best other class. A class that is not among the top ones is taken to be the last of them."""
-    scores = dict(result.top)
-    own = scores.pop(label, result.top[-1][1])
-    return math.log(max(own, LEAST_SCORE) / max([*scores.values(), LEAST_SCORE]))
+def _lead(result: Result, policy: Policy) -> float:
+    """The nats by which the scores would have to move for another class to win, or the best to cross the floor."""
+    best, second = (max(score, LEAST_SCORE) for _, score in (*result.top, ("", 0.0))[:2])
+    return min(math.log(best / second), abs(_log_odds(result.score) - _log_odds(policy.min_score)))
 
 
 def _log_odds(score: float) -> float:

@@ -12,7 +12,7 @@ from bpre.runtime.errors import UsageError
 from bpre.runtime.imaging.framing import WHOLE
 from bpre.runtime.imaging.motion import Glimpse
 from bpre.runtime.imaging.pictures import FullPicture, MotionJpeg, decode_image
-from bpre.runtime.pipeline.gates import LONGEST_STILL, MOST_PUT_OFF, REMEMBERED
+from bpre.runtime.pipeline.gates import LEAST_REMEMBERED, LONGEST_STILL, MOST_PUT_OFF
 from bpre.runtime.sources.base import Frame, Reading, Source
 
 pytest.importorskip("av")
@@ -127,7 +127,27 @@ def test_steady_motion_is_put_off_for_two_frames_at_most_and_a_jump_is_not(class
     images = [with_plume(scenes[2], 5 * number, 100, 12) for number in range(81)] + [scenes[0]]
     found = encoded(sure_of(classifier, scenes[2], scenes[0]), Footage(images))
     assert np.diff(found).max() == MOST_PUT_OFF + 1 and len(found) < 60 and found[-1] == 81
-    assert found[:REMEMBERED] == list(range(REMEMBERED))
+    assert found[:LEAST_REMEMBERED] == list(range(LEAST_REMEMBERED))
+
+
+@pytest.mark.parametrize("at", [40, 41, 42])
+def test_a_state_that_was_seen_before_is_not_put_off_even_if_it_lasts_one_frame(classifier, scenes, at):
+    """Traffic: the view is never still, and what matters is no larger a change than what does not."""
+    road, car = (view(scenes[number], 64) for number in (2, 0))
+    images = [ImageChops.offset(road, 16 * number, 0) for number in range(50)]
+    for image in images[:4]:
+        classifier.teach(image, "cat")
+    classifier.teach(car, "rocket")
+    images[5] = images[at] = car
+    reports = list(Stream(classifier, [Footage(images)]))
+    assert [report.frame for report in reports if report.result.label == "rocket"] == [5, at]
+    assert sum(report.still for report in reports) > 15
+
+
+@given(st.lists(st.integers(0, 13), min_size=1, max_size=5), st.integers(0, 13))
+def test_distances_to_many_are_those_to_each(scenes, others, own):
+    glimpse, *rest = (Glimpse.of(FullPicture(scenes[number]), WHOLE) for number in (own, *others))
+    assert glimpse.distances([each.sketch for each in rest]) == [glimpse.compare(each).size for each in rest]
 
 
 def test_a_slow_camera_has_every_change_looked_at(classifier, scenes):
