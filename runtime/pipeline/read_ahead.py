@@ -2,6 +2,7 @@
 
 import atexit
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable
 from concurrent.futures import Future
@@ -39,6 +40,7 @@ class _Waiting(Generic[Ready]):
     reader: _Reader[Ready]
     frame: Frame
     ready: Future[Ready | FrameError] | None  # None for a live frame, which is prepared only if it is taken
+    since: float = field(default_factory=time.monotonic)
 
     def is_ready(self) -> bool:
         return not self.ready or self.ready.done()
@@ -118,6 +120,8 @@ class ReadAhead(Generic[Ready]):
 
     def _leave(self, waiting: _Waiting[Ready]) -> None:
         self._queue.remove(waiting)
+        if not waiting.ready:
+            waiting.reader.source.waited = time.monotonic() - waiting.since
         self._changed.notify_all()
 
     def _waiting_from(self, reader: _Reader[Ready]) -> list[_Waiting[Ready]]:

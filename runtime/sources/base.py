@@ -55,6 +55,7 @@ class Source(ABC):
         self.name = name
         self.reading = reading
         self.reconnects = self.dropped = 0
+        self.waited = 0.0  # seconds for which it last stood in line, with a live frame
         self.trouble: str | None = None  # what has gone wrong since the last good frame, if the source knows
         self.reason_to_give_up: str | None = None  # why there is little point in waiting for a first frame
 

@@ -8,6 +8,8 @@ from bpre.runtime.sources.base import RateCap
 MOST_JITTER = 0.125  # seconds by which a key frame may be early or late, and still count as on time
 MOST_DRIFT = 0.02  # of the rate, which may be given up to stay in step with the key frames
 
+Seconds = Callable[[], float]
+
 
 class Picker:
     """The first frame of each period, by the video's own clock."""
@@ -37,14 +39,15 @@ class KeyFramePicker(Picker):
     """One frame for each period, and a key frame where one is near: the frames before it then need no decoding.
 
     The next key frame is expected as long after the last as that was after the one before. Without a `clock`, time
-    passes as the packets say.
+    passes as the packets say. While frames wait longer than that for their turn, as `waited` tells in seconds, key
+    frames alone are wanted: most others would be dropped, and decoding them would slow the encoder further.
     """
 
     is_exact = False
 
-    def __init__(self, fps: float, clock: Callable[[], float] | None = None) -> None:
+    def __init__(self, fps: float, clock: Seconds | None = None, waited: Seconds = lambda: 0.0) -> None:
         super().__init__(fps)
-        self._clock, self._jitter = clock, min(MOST_JITTER, self.period / 4)
+        self._clock, self._waited, self._jitter = clock, waited, min(MOST_JITTER, self.period / 4)
         self._now = self._played = 0.0
         self._due = self._last_key = -math.inf
         self._key_gap = math.inf
@@ -70,6 +73,8 @@ class KeyFramePicker(Picker):
             if is_in_step and 0 < (lost := min(now - self._jitter / 2 - self._due, self.period)) <= self._spare:
                 self._due, self._spare = now - self._jitter / 2, self._spare - lost
         patience = self.period - 1.5 * self._jitter if is_in_step or gap < self.period else self.period / 2
+        if self._waited() > max(gap, self.period):
+            patience = math.inf
         # What the next wanted frame will need is decoded as it comes, so that the frame does not wait for it.
         self.may_wait = gap < math.inf and now - self._jitter < self._last_key + gap < self._due + patience
         self._is_owed |= now >= self._due - 0.001 and not self.may_wait
@@ -83,5 +88,5 @@ class KeyFramePicker(Picker):
         return True
 
 
-def camera_picker(fps: float | None, clock: Callable[[], float] | None = None) -> Picker:
-    return KeyFramePicker(fps, clock) if fps else Picker(None)
+def camera_picker(fps: float | None, clock: Seconds | None = None, waited: Seconds = lambda: 0.0) -> Picker:
+    return KeyFramePicker(fps, clock, waited) if fps else Picker(None)

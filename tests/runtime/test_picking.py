@@ -209,10 +209,10 @@ def test_a_file_that_is_cut_short_says_where(film, tmp_path):
     assert read(path, 1) == sampled(path, 1)
 
 
-def watch(fps, keys, lateness, frames):
+def watch(fps, keys, lateness, frames, waited=lambda now: 0):
     """The frames that a camera's picker takes, how many it must decode, and the most that one frame waits for."""
     now, taken, work, held, longest = 0.0, [], 0, 0, 0
-    picker = KeyFramePicker(fps, lambda: now)
+    picker = KeyFramePicker(fps, lambda: now, lambda: waited(now))
     for number in range(frames):
         now = max(now, number / RATE + lateness())
         held = 1 if number in keys else held + 1
@@ -245,3 +245,14 @@ def test_a_camera_falls_into_step_with_its_key_frames_and_no_frame_waits(fps, ga
     slack = MOST_JITTER * RATE * (fps > 1)  # the beat is never moved back to an early key frame
     assert work <= (needed + slack) * 6000 / gap + 3 * gap
     assert longest == 1 or fps < 1
+
+
+def test_only_key_frames_are_decoded_for_as_long_as_frames_wait_longer_than_those_are_apart():
+    def taken_and_decoded(waited, keys=range(0, 1000, 50)):
+        return watch(2, keys, lambda: 0, 1000, waited)[:2]
+
+    taken, decoded = taken_and_decoded(lambda now: 2.5)
+    assert [time for time in taken if time >= 2] == list(range(2, 40, 2)) and decoded < 75
+    assert taken_and_decoded(lambda now: 1.5) == taken_and_decoded(lambda now: 0)
+    assert sum(time > 22 for time in taken_and_decoded(lambda now: 2.5 * (now < 21))[0]) >= 35
+    assert sum(time > 8 for time in taken_and_decoded(lambda now: 2.5, keys=[0, 50, 100])[0]) >= 62  # none came again

@@ -54,7 +54,7 @@ class Camera(Source):
         self._image_once, self._video_once, self._former_name = image_once, video_once, former_name
         self._numbers = itertools.count()
         self._cap = RateCap(reading.fps)  # for pictures, as the next is for video
-        self._picker = camera_picker(reading.fps, lambda: self._arrived)
+        self._picker = camera_picker(reading.fps, lambda: self._arrived, lambda: self.waited)
         self._arrived = 0.0  # the latest packet; by this clock a busy decoder does not make key frames seem late
         self._last_frame: float | None = None
         self._was_down = False

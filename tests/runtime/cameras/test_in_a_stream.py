@@ -81,6 +81,7 @@ def test_a_slow_reader_gets_the_newest_frame(classifier, scenes, scheme):
             wait_for(lambda: stream.counts(stream.sources[0]).dropped > sent + 10)
             assert shows(report := next(reports), scenes[1])
     assert report.frame > sent + 10
+    assert stream.sources[0].waited >= 10 * camera.period
 
 
 def test_a_cut_frame_of_a_camera_is_an_error_and_not_a_picture(classifier, scenes):
