@@ -10,6 +10,7 @@ they were taken. `idle` stands for generated videos of a scene in which only the
 import argparse
 import csv
 import itertools
+import json
 import tempfile
 import time
 from collections.abc import Iterator
@@ -66,7 +67,8 @@ def measure(
     video: Path, classes: list[str], truth: list[str] | None, model: str, peer: Peer | None
 ) -> dict[str, float]:
     """Sums over the video's frames, and recalls. With no `truth`, only the speed."""
-    bundle, options = Bundle.open(model), (video, "--model", model, "--classes", ",".join(classes))
+    (names := video.with_name("classes.json")).write_text(json.dumps(classes))  # as a name may hold a comma
+    bundle, options = Bundle.open(model), (video, "--model", model, "--classes", names)
     blank = [np.zeros((1, 3, bundle.image.size, bundle.image.size), np.float32)] * 16
     before, (lines, ours) = peer.milliseconds(blank) if peer else 0, run_lines(*options)
     frames, held = len(lines), np.arange(len(lines))
