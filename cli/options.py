@@ -46,6 +46,26 @@ DetectBlank = Annotated[
     bool,
     Option("--detect-blank/--no-detect-blank", help="Take a black, white or blocked view for none of the classes."),
 ]
+ExampleFolders = Annotated[
+    list[Path] | None, Option("--examples", metavar="DIR", help="Teach first, from a folder of class folders.")
+]
+Background = Annotated[
+    list[str] | None, Option("--background", metavar="a,b", help='Classes that mean "none of these", and give unknown.')
+]
+MinScore = Annotated[float, Option("--min-score", metavar="P", help="Answer unknown below this score.")]
+Freeze = Annotated[bool, Option("--freeze", help="Answer without learning.")]
+Fps = Annotated[float | None, Option("--fps", metavar="N", help="At most N frames a second from each source.")]
+EveryFrame = Annotated[
+    bool, Option("--every-frame", help="Encode each frame of a camera or video, even if nothing has changed.")
+]
+SkipStill = Annotated[
+    float | None,
+    Option(
+        "--skip-still",
+        metavar="PERCENT",
+        help="Repeat the last answer until a spot changes this much, in photos too. Try 3.",
+    ),
+]
 ViewCount = Annotated[int, Option("--views", metavar="N", help="The plain view and N-1 random crops, as in the paper.")]
 Seed = Annotated[int, Option("--seed", help="Seeds whatever is random.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")]

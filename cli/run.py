@@ -9,10 +9,9 @@ from typer import Argument, Exit, Option
 
 from bpre.cli import options
 from bpre.runtime.errors import BpreError, UsageError
-from bpre.runtime.learning.method import DEFAULT_METHOD, Method
+from bpre.runtime.learning.method import DEFAULT_METHOD
 
 if TYPE_CHECKING:
-    from bpre.runtime.imaging.framing import Framing
     from bpre.runtime.pipeline.reports import Report
     from bpre.runtime.stream import Stream
 
@@ -38,15 +37,11 @@ def run(
     descriptions: options.Descriptions = None,
     views: options.ViewCount = 1,
     seed: options.Seed = 0,
-    examples: Annotated[
-        list[Path] | None, Option(metavar="DIR", help="Teach first, from a folder of class folders.")
-    ] = None,
-    background: Annotated[
-        list[str] | None, Option(metavar="a,b", help='Classes that mean "none of these", and give unknown.')
-    ] = None,
-    min_score: Annotated[float, Option(metavar="P", help="Answer unknown below this score.")] = 0.0,
+    examples: options.ExampleFolders = None,
+    background: options.Background = None,
+    min_score: options.MinScore = 0.0,
     detect_blank: options.DetectBlank = True,
-    freeze: Annotated[bool, Option("--freeze", help="Answer without learning.")] = False,
+    freeze: options.Freeze = False,
     state: Annotated[Path | None, Option(metavar="FILE", help="Resume from this checkpoint, and save to it.")] = None,
     save_every: Annotated[
         float | None, Option(metavar="SECONDS", help="The time between saves. The default spares an SD card.")
@@ -61,17 +56,12 @@ def run(
             metavar="stretch|pad|crop", help="How the frame is made square. The default is stretch, or the state's."
         ),
     ] = None,
-    fps: Annotated[float | None, Option(metavar="N", help="At most N frames a second from each source.")] = None,
+    fps: options.Fps = None,
     events: Annotated[
         int | None, Option(metavar="N", help="Print only when the label changes and then holds for N frames.")
     ] = None,
-    every_frame: Annotated[
-        bool, Option("--every-frame", help="Encode each frame of a camera or video, even if nothing has changed.")
-    ] = False,
-    skip_still: Annotated[
-        float | None,
-        Option(metavar="PERCENT", help="Repeat the last answer until a spot changes this much, in photos too. Try 3."),
-    ] = None,
+    every_frame: options.EveryFrame = False,
+    skip_still: options.SkipStill = None,
     annotate: Annotated[
         Path | None,
         Option(metavar="DIR|FILE.jpg|FILE.mp4", help="Draw each answer, and what the model saw, on its frame."),
@@ -89,9 +79,10 @@ def run(
 ) -> None:
     """Classify images, videos and cameras, and adapt while watching."""
     from bpre.cli.running.annotation import Annotator
+    from bpre.cli.running.choices import background_names, check_examples, choose_framings
     from bpre.cli.running.display import Display
     from bpre.cli.running.signals import Interruption
-    from bpre.runtime.classes import ClassLists, read_classes, split_names
+    from bpre.runtime.classes import ClassLists, read_classes
     from bpre.runtime.classifier import Classifier
     from bpre.runtime.model_choice import default_model
     from bpre.runtime.routine import Routine, own_state_path
@@ -102,13 +93,13 @@ def run(
     # All that can be checked without the model comes first.
     reading = Reading(fps, timeout, watch, _frame_size(raw) if raw else None, live, tuple(trust or ()))
     sources = choose_sources(specs, reading)
-    framings = _framings(regions or [], fit, [source.name for source in sources])
+    framings = choose_framings(regions or [], fit, [source.name for source in sources])
     folder = options.only(examples, "--examples")
     routine = Routine(state, save_every, folder, events, skip_still, every_frame)
-    ignored = [name for names in background or () for name in split_names(names)]
+    ignored = background_names(background)
     known = read_classes(ClassLists(classes or ()), templates, options.only(descriptions, "--descriptions"), ignored)
     if folder:
-        _check_examples(folder, [source.name for source in sources], known.names, method)
+        check_examples(folder, [source.name for source in sources], known.names, method)
     annotator = Annotator(annotate, sources) if annotate else None
 
     states = [state, *(own_state_path(state.expanduser(), source) for source in sources)] if state else []
@@ -161,26 +152,3 @@ def _frame_size(text: str) -> tuple[int, int]:
     if not (size := re.fullmatch(r"([0-9]{1,9})[xX]([0-9]{1,9})", text)):
         raise UsageError(f"--raw takes WIDTHxHEIGHT, such as 1280x720, not {text!r}.")
     return int(size[1]), int(size[2])
-
-
-def _framings(regions: list[str], fit: str | None, names: list[str]) -> dict[str, "Framing"]:
-    from bpre.runtime.imaging.framing import Framing
-
-    given = {"": Framing(fit=fit)}
-    for region in regions:
-        name, _, numbers = region.rpartition("=")
-        if name and name not in names:
-            raise UsageError(f"--region is for {name!r}, and no source has that name. Name one as in {name}=ADDRESS.")
-        if name in given and given[name].region:
-            raise UsageError("A source has one region. To give cameras their own, write --region NAME=X,Y,W,H.")
-        given[name] = Framing(options.parse_region(numbers), fit)
-    return {name: given.get(name, given[""]) for name in names}
-
-
-def _check_examples(examples: Path, cameras: list[str], classes: tuple[str, ...], method: str) -> None:
-    from bpre.runtime.pipeline.example_folder import labelled_files
-    from bpre.runtime.routine import example_folders
-
-    Method(method).check_teachable()
-    for folder in example_folders(examples, cameras, classes).values():
-        labelled_files(folder, classes)
