@@ -31,12 +31,12 @@ class Classifier:
     `model` is a bundle's folder or a backbone's name, such as `default_model()` gives. `classes` is a list of names, a
     class file, or a mapping from each name to its descriptions, its own prompts or its ready prototype. A frame that
     is blank, goes to a `background` class, or scores under `min_score`, is unknown and teaches nothing. With `freeze`,
-    no frame does.
+    no frame does. A `Model` that is open already keeps its own device, precision, views and seed.
     """
 
     def __init__(
         self,
-        model: PathLike,
+        model: PathLike | Model,
         classes: ClassSpec,
         *,
         method: str = DEFAULT_METHOD,
@@ -56,7 +56,9 @@ class Classifier:
         check_views(views)
         self._templates = templates
         named = self._read(classes, policy)
-        self.model = on_device(Model, Bundle.open(model), device, precision, views, seed)
+        if not isinstance(model, Model):
+            model = on_device(Model, Bundle.open(model), device, precision, views, seed)
+        self.model = model
         self.region = self._new_region(named, policy, framing)
         self.freeze = freeze
 

@@ -2,12 +2,15 @@
 
 import logging
 import sqlite3
+import threading
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bpre.runtime.errors import BpreError
+from bpre.runtime.model.model import Model
+from bpre.runtime.storage import cache_path
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +20,7 @@ class EmbeddingCache:
 
     def __init__(self, path: Path, shape: tuple[int, int]) -> None:
         self.keys: list[bytes] = []
-        self._path, self._shape = path, shape
+        self._path, self._shape, self._lock = path, shape, threading.Lock()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._database = _connect(path)
@@ -29,8 +32,13 @@ class EmbeddingCache:
         return bool(self._execute("SELECT 1 FROM embeddings WHERE key = ?", key))
 
     def __getitem__(self, frames: np.ndarray) -> np.ndarray:
-        rows = [self._execute("SELECT data FROM embeddings WHERE key = ?", self.keys[frame])[0] for frame in frames]
+        rows = [self.get(self.keys[frame]) for frame in frames]
         return np.frombuffer(b"".join(rows), np.float32).reshape(-1, *self._shape)
+
+    def get(self, key: bytes) -> bytes:
+        """Nothing, if it has none for this key."""
+        row = self._execute("SELECT data FROM embeddings WHERE key = ?", key)
+        return row[0] if row else b""
 
     def add(self, key: bytes, embeddings: memoryview, blank: bool) -> None:
         self._execute("INSERT OR IGNORE INTO embeddings VALUES (?, ?, ?)", key, blank, embeddings.tobytes())
@@ -40,13 +48,22 @@ class EmbeddingCache:
 
     def _execute(self, statement: str, *values: bytes | bool) -> Any:
         try:
-            return self._database.execute(statement, values).fetchone()
+            with self._lock:
+                return self._database.execute(statement, values).fetchone()
         except sqlite3.Error as error:
             raise BpreError(f"The cache {self._path} failed ({error}). Make room on its disk, or delete it.") from error
 
 
+def open_cache(model: Model, *preparation: object) -> EmbeddingCache:
+    """That of this encoder on this device. `preparation` is all else, beside a key, that an embedding depends on."""
+    bundle, views = model.bundle, model.views
+    encoder = bundle.digest(model.encoder.variant.file), model.backend.identity()
+    path = cache_path("embeddings", encoder, (*preparation, views, model.seed if views > 1 else None))
+    return EmbeddingCache(path, (views, bundle.width))
+
+
 def _connect(path: Path | str) -> sqlite3.Connection:
-    database = sqlite3.connect(path, timeout=60, isolation_level=None)
+    database = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
     database.executescript("""
         PRAGMA journal_mode = WAL;
         PRAGMA synchronous = NORMAL;

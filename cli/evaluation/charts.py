@@ -1,6 +1,5 @@
 """The report's plots, as SVG. No class or file name passes through them: the page sets those itself, as text."""
 
-import colorsys
 import io
 import math
 from collections.abc import Mapping
@@ -14,19 +13,13 @@ from sklearn.manifold import TSNE
 
 from bpre.cli.evaluation.datasets import Dataset
 from bpre.cli.evaluation.orders import unit
+from bpre.cli.evaluation.page import class_colour
 from bpre.cli.evaluation.replay import Run
 from bpre.cli.evaluation.trials import BASELINE
 
 INK, MUTED, GRID = "#1c2430", "#667085", "#e7eaef"
-COLOURS = ("#2563eb", "#ea7317", "#11936b", "#c2417f", "#7c56d6", "#0ea5c6", "#a68a0d", "#dc3b3b", "#6b9e23", "#8a5a44")
 POINTS = 400  # on a curve
 BACKDROP, MAPPED = 400, 120  # in the t-SNE map: frames of the stream behind the queues, and the most classes
-
-
-def class_colour(index: int) -> str:
-    if index < len(COLOURS):
-        return COLOURS[index]
-    return matplotlib.colors.to_hex(colorsys.hls_to_rgb(index * 0.618 % 1, 0.38 + 0.1 * (index % 3), 0.65))
 
 
 def running_accuracy(runs: list[Run]) -> str:

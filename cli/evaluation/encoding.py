@@ -8,14 +8,14 @@ import numpy as np
 import PIL
 
 from bpre.cli import console
-from bpre.cli.evaluation.cache import EmbeddingCache
+from bpre.cli.evaluation.cache import EmbeddingCache, open_cache
 from bpre.cli.evaluation.datasets import Dataset
 from bpre.cli.evaluation.layouts import Listing
 from bpre.runtime.classes import Classes, ClassLists, class_key, find_class, read_classes
 from bpre.runtime.classifier import Classifier
 from bpre.runtime.errors import BpreError, FrameError, UsageError
 from bpre.runtime.pipeline.read_ahead import read_images
-from bpre.runtime.storage import cache_path, hash_file
+from bpre.runtime.storage import hash_file
 
 log = logging.getLogger(__name__)
 
@@ -53,9 +53,7 @@ def choose_classes(
 
 def encode(files: list[Path], labels: np.ndarray, classifier: Classifier, without_blanks: bool = False) -> Dataset:
     bundle, views = classifier.model.bundle, classifier.model.views
-    encoder = bundle.digest(classifier.model.encoder.variant.file), classifier.model.backend.identity()
-    preparation = PREPARATION, PIL.__version__, classifier.framing, views, classifier.model.seed if views > 1 else None
-    cache = EmbeddingCache(cache_path("embeddings", encoder, preparation), (views, bundle.width))
+    cache = open_cache(classifier.model, PREPARATION, PIL.__version__, classifier.framing)
     unreadable = _fill(cache, files, classifier)
     if without_blanks:
         unreadable |= {frame: BLANK for frame, key in enumerate(cache.keys) if cache.is_blank(key)}

@@ -1,15 +1,13 @@
-"""One page that shows what a method did on a stream. It holds its own pictures, runs no script and fetches nothing."""
+"""One page that shows what a method did on a stream."""
 
-import base64
-import io
 from dataclasses import dataclass
 from pathlib import Path
 
-import jinja2
 import numpy as np
 
 from bpre.cli.evaluation import charts, metrics
 from bpre.cli.evaluation.datasets import Dataset
+from bpre.cli.evaluation.page import class_colour, render_page, thumbnail
 from bpre.cli.evaluation.replay import Results, Run
 from bpre.cli.evaluation.summary import Row, cells
 from bpre.cli.evaluation.trials import BASELINE
@@ -43,14 +41,14 @@ def render(title: str, dataset: Dataset, results: Results, rows: list[Row]) -> b
     confusion = metrics.confusion(run.predictions, run.labels, len(names))
     pairs = [(int(confusion[pair]), *map(int, pair)) for pair in zip(*np.nonzero(confusion), strict=True)]
 
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    page = environment.from_string(Path(__file__).with_name("report.html").read_text(encoding="utf-8")).render(
+    return render_page(
+        Path(__file__).with_name("report.html"),
         title=title,
         dataset=dataset,
         order=order,
         run=run,
         names=names,
-        colours=[charts.class_colour(label) for label in range(len(names))],
+        colours=[class_colour(label) for label in range(len(names))],
         accuracy=metrics.accuracy(run.predictions, run.labels),
         baseline=metrics.accuracy(run.zero_shot, run.labels),
         mended=int(np.sum((run.predictions == run.labels) & (run.zero_shot != run.labels))),
@@ -67,7 +65,6 @@ def render(title: str, dataset: Dataset, results: Results, rows: list[Row]) -> b
         queues=_queues(run, dataset),
         mistakes=_mistakes(run, dataset),
     )
-    return page.encode(errors="backslashreplace")  # a file's name need not be valid Unicode
 
 
 def _recalls(run: Run) -> list[tuple[int, float, float]]:
@@ -106,11 +103,9 @@ def _tile(run: Run, dataset: Dataset, place: int, label: int) -> Tile:
 
 
 def _thumbnail(path: Path, framing: Framing) -> str | None:
-    """The part of the image that the model saw, without the file's metadata."""
+    """The part of the image that the model saw."""
     try:
         image = fit_image(read_image(path, THUMBNAIL, framing), THUMBNAIL, framing)
     except FrameError:
         return None
-    image.info.clear()
-    image.save(file := io.BytesIO(), "JPEG", quality=72, optimize=True)
-    return "data:image/jpeg;base64," + base64.b64encode(file.getbuffer()).decode()
+    return thumbnail(image)

@@ -1,6 +1,7 @@
 """An evaluation's figures, as one table or one JSON object, and its answers frame by frame."""
 
 import io
+import itertools
 import json
 import statistics
 from dataclasses import asdict, dataclass
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from rich import box
+from rich.cells import cell_len
 from rich.segment import Segments
 from rich.table import Table
 
@@ -115,12 +117,20 @@ def cells(rows: list[Row]) -> list[dict[str, str]]:
 
 def print_table(rows: list[Row]) -> None:
     lines = cells(rows)
+    orders = itertools.groupby(lines, key=lambda line: line["order"])
+    print_cells(list(lines[0]), [[list(line.values()) for line in group] for _, group in orders], words=2)
+
+
+def print_cells(headings: list[str], sections: list[list[list[str]]], words: int, wrap_headings: bool = True) -> None:
+    """Each section is some rows. The first `words` columns are set left, and the figures after them right."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in lines[0]:
-        width = max(map(len, [*heading.split(), *(line[heading] for line in lines)]))
-        table.add_column(heading, justify="left" if heading in ("order", "method") else "right", width=width)
-    for line, following in zip(lines, [*lines[1:], lines[-1]], strict=True):
-        table.add_row(*line.values(), end_section=following["order"] != line["order"])
+    for at, heading in enumerate(headings):
+        texts = [*(heading.split() if wrap_headings else [heading]), *(row[at] for rows in sections for row in rows)]
+        table.add_column(heading, justify="left" if at < words else "right", width=max(map(cell_len, texts)))
+    for rows in sections:
+        for row in rows:
+            table.add_row(*row)
+        table.add_section()
     # A narrow terminal may wrap the lines, but never cuts a figure short.
     console.output.print(Segments(console.output.render(table, console.output.options.update_width(1000))), crop=False)
 

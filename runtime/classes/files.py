@@ -1,6 +1,8 @@
 """Reading a class file, and telling which kind it is."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from bpre.runtime.classes.documents import from_document, parse_json
@@ -27,19 +29,26 @@ WESTERN_ODDS = 3  # how many times likelier Windows-1252 is than another code pa
 
 
 def read_class_file(path: Path) -> Entries:
+    with text_of(path, "class file") as text:
+        return _named(_parse(text, path.suffix.lower()))
+
+
+@contextmanager
+def text_of(path: Path, kind: str) -> Iterator[str]:
+    """A file that a user wrote, in any encoding. A ValueError in the block is reported as a fault of that file."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
-        raise BpreError(f"Cannot read the class file {path}: {error.strerror}.") from error
+        raise BpreError(f"Cannot read the {kind} {path}: {error.strerror}.") from error
     if len(data) > MAX_FILE_BYTES:
-        raise UsageError(f"{path} is over {MAX_FILE_BYTES >> 20} MB, the limit for a class file.")
+        raise UsageError(f"{path} is over {MAX_FILE_BYTES >> 20} MB, the limit for a {kind}.")
     try:
-        return _named(_parse(decode_text(data), path.suffix.lower()))
+        yield _plain(decode_text(data))
     except RecursionError as error:
-        raise UsageError(f"Cannot use the class file {path}: it is nested too deeply.") from error
+        raise UsageError(f"Cannot use the {kind} {path}: it is nested too deeply.") from error
     except ValueError as error:
-        raise UsageError(f"Cannot use the class file {path}: {str(error).rstrip('.')}.") from error
+        raise UsageError(f"Cannot use the {kind} {path}: {str(error).rstrip('.')}.") from error
 
 
 def decode_text(data: bytes) -> str:
@@ -51,11 +60,15 @@ def decode_text(data: bytes) -> str:
     return data.decode(found["encoding"] or "utf-8", errors="replace")
 
 
-def _parse(text: str, suffix: str) -> Entries:
+def _plain(text: str) -> str:
     text = text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
     text = re.sub(r"(?m)^```.*$", "", text)  # pasted from a chat or a wiki
     if "\0" in text or "\ufffd" in text or NOT_PLAIN_TEXT.match(text):
         raise ValueError("it is not plain text, or some of its letters are lost; save it as UTF-8 text, CSV or JSON")
+    return text
+
+
+def _parse(text: str, suffix: str) -> Entries:
     if MARKUP.match(text):
         raise ValueError("it is XML or HTML; copy the names to a text file, one on each line")
     if suffix == ".json":

@@ -30,7 +30,7 @@ def from_text(text: str, *, is_table: bool) -> Entries:
     if len(lines) == 1 or (not is_table and any(map(_is_wrapped, lines))):
         rows = [[name] for line in lines for name in split_names(line.strip().replace("\t", ","))]
     elif is_table:
-        rows = _table_rows(lines)
+        rows = table_rows(lines)
     else:
         rows = [line.split("\t") for line in lines]
     rows = [cells for row in rows if any(cells := [cell.strip() for cell in row])]
@@ -52,7 +52,8 @@ def _is_wrapped(line: str) -> bool:
     return line.endswith(",") and "," in line.rstrip(", ") and "\t" not in line
 
 
-def _table_rows(lines: list[str]) -> list[list[str]]:
+def table_rows(lines: list[str]) -> list[list[str]]:
+    """The cells of lines that keep their endings. Raises ValueError."""
     # The mark that most lines have; a comma is the likeliest to be part of a sentence.
     unquoted = [re.sub(r'"[^"]*"', "", line) for line in lines]
     delimiter = max("\t;,", key=lambda mark: sum(mark in line for line in unquoted) or -(mark != ","))

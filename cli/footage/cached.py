@@ -1,0 +1,39 @@
+"""A model that never encodes the same pixels twice, in one run or over several."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from bpre.cli.evaluation.cache import EmbeddingCache, open_cache
+from bpre.runtime.backends.tensor import Tensor
+from bpre.runtime.model.model import Model, Prepared
+
+
+class CachedModel(Model):
+    """Its key is what the encoder would be given, so the cache can change no answer."""
+
+    @cached_property
+    def _cache(self) -> EmbeddingCache:
+        return open_cache(self, "by pixels")
+
+    def encode_ahead(self, prepared: Prepared) -> Prepared:
+        return self._recalled(prepared) or super().encode_ahead(prepared)
+
+    def encode_together(self, frames: Sequence[Prepared]) -> list[Prepared]:
+        return super().encode_together([self._recalled(frame) or frame for frame in frames])
+
+    def embed(self, prepared: Prepared) -> Tensor:
+        if recalled := self._recalled(prepared):
+            return super().embed(recalled)
+        embeddings = super().embed(prepared)
+        self._cache.add(_key(prepared), embeddings.read(), blank=False)
+        return embeddings
+
+    def _recalled(self, prepared: Prepared) -> Prepared | None:
+        stored = self._cache.get(_key(prepared))
+        return replace(prepared, embeddings=memoryview(stored).cast("f"), ticket=None) if stored else None
+
+
+def _key(prepared: Prepared) -> bytes:
+    return hashlib.sha256(prepared.upload).digest()
