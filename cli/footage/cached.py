@@ -32,7 +32,7 @@ class CachedModel(Model):
 
     def _recalled(self, prepared: Prepared) -> Prepared | None:
         stored = self._cache.get(_key(prepared))
-        return replace(prepared, embeddings=memoryview(stored).cast("f"), ticket=None) if stored else None
+        return replace(prepared, embeddings=memoryview(stored), ticket=None) if stored else None
 
 
 def _key(prepared: Prepared) -> bytes:

@@ -18,7 +18,7 @@ class Corrector:
     """A correction comes late, so that neither its frame nor that frame's next neighbours gain from it."""
 
     def __init__(self, region: Region, budget: int) -> None:
-        self.made: list[int] = []  # the frames that were corrected
+        self.made: list[tuple[int, int]] = []  # each corrected frame, and the first that came after its correction
         self._region, self._budget = region, budget
         self._mistakes: dict[str, str] = {}  # each corrected picture's id, and the answer that it got
         self._pending: tuple[Prepared, str] | None = None
@@ -38,5 +38,5 @@ class Corrector:
         """After each frame. `time` is NaN where there is none, and starts again in each video."""
         if self._pending and frame - self._frame >= SLOWNESS and not 0 <= time - self._time < SLOWNESS:
             on_device(self._region.teach, *self._pending)
-            self.made.append(self._frame)
+            self.made.append((self._frame, frame + 1))
             self._pending = None

@@ -32,7 +32,7 @@ class Corrected:
     most: int  # corrections for each camera
     made: int  # in all
     mean_class_recall: float
-    from_next_change: float | None  # the same, if a correction earns nothing while the scene stays as it is
+    repeating: float  # the same, for a camera that is blind and gives the last correction for every answer
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def find(
     by_class = {}
     for label in np.unique(truth):
         own = answers[truth == label]
-        taken_for = names[np.bincount(wrong).argmax()] if len(wrong := own[own != label]) else None
+        taken_for = names[int(np.bincount(wrong).argmax())] if len(wrong := own[own != label]) else None
         by_class[names[label]] = ClassMarks(len(own), accuracy(own, label), taken_for)
     by_camera = {}
     for camera, frames in timeline.cameras.items():
@@ -83,9 +83,8 @@ def find(
     for most, track in tracks.items():
         if not corrections or len(track.corrected) > corrections[-1].made:  # or there was no more to correct
             recall = mean_class_recall(np.asarray(track.answers)[counted], truth)
-            strict = np.where(_after_corrections(timeline, track), every_answer, track.answers)[counted]
-            later = mean_class_recall(strict, truth) if in_time_order else None
-            corrections.append(Corrected(most, len(track.corrected), recall, later))
+            blind = mean_class_recall(_repeating(timeline, track, every_answer)[counted], truth)
+            corrections.append(Corrected(most, len(track.corrected), recall, blind))
     return Findings(
         len(truth),
         mean_class_recall(answers, truth),
@@ -102,10 +101,10 @@ def find(
     )
 
 
-def _after_corrections(timeline: Timeline, track: Track) -> np.ndarray:
-    """The frames from each corrected one to the scene's next change. Even a blind model gets those, once it is told."""
-    truth, after = np.asarray(timeline.truth), np.zeros(len(timeline.truth), bool)
-    for frame in track.corrected:
-        rest = truth[frame : min(own.stop for own in timeline.cameras.values() if own.stop > frame)]
-        after[frame : frame + len(rest)] |= ~np.logical_or.accumulate((rest != rest[0]) & (rest != NONE))
-    return after
+def _repeating(timeline: Timeline, track: Track, uncorrected: np.ndarray) -> np.ndarray:
+    """Where a scene lasts, a correction gives away its later frames. This shows how much of a gain is only that."""
+    answers = uncorrected.copy()
+    for frame, first in track.corrected:
+        end = min(own.stop for own in timeline.cameras.values() if own.stop > frame)
+        answers[first:end] = timeline.truth[frame]
+    return answers

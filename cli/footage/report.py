@@ -46,8 +46,8 @@ class WorstFrames:
             self._kept, self._row, self._surest = self.mistakes() if self._surest else self._kept, row, None
         score = dict(report.result.top).get(self._names[answer], 0.0)
         if truth != answer and (not self._surest or score > self._surest.score):
-            is_photo = isinstance(report.image, str | bytes)
-            source = Path(report.source).name if is_photo else f"{Path(report.source).name} at {_clock(report.time)}"
+            source = "/".join(Path(report.source).parts[-2:])
+            source += "" if isinstance(report.image, str | bytes) else f" at {_clock(report.time)}"
             self._surest = Mistake(score, frame, source, self._names[truth], self._names[answer], report.pixels)
 
     def mistakes(self) -> list[Mistake]:

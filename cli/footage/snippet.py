@@ -24,7 +24,7 @@ def site_snippet(candidate: Candidate, asked: Asked, framings: Mapping[str, Fram
     """A whole site file but for the sources. `framings` are the cameras' own; where they agree, one stands for all."""
     classes = candidate.words.classes
     mapping = as_mapping(classes)
-    shared = {
+    shared: dict[str, Any] = {
         "classes": mapping if any(mapping.values()) else list(mapping),
         "templates": None if classes.templates is ENSEMBLE else list(classes.templates),
         "background": asked.background,
@@ -42,7 +42,7 @@ def site_snippet(candidate: Candidate, asked: Asked, framings: Mapping[str, Fram
         aims = {NO_CAMERA: first}
     folder = Path(candidate.model).expanduser()
     site = {
-        "model": str(folder.resolve()) if folder.is_dir() else candidate.model,
+        "model": str(folder.absolute()) if folder.is_dir() else candidate.model,
         **({"precision": asked.precision} if asked.precision else {}),
         "cameras": {camera: {"regions": {MAIN: aim | shared}} for camera, aim in aims.items()},
     }

@@ -12,6 +12,7 @@ from bpre.cli.footage.comparison import Comparison
 from bpre.cli.footage.findings import Findings
 
 LONGEST_CELL = 60
+PARTS = {"camera": ["recall: choosing", "other cameras"], "time": ["recall: choosing", "later frames"]}
 
 
 @dataclass(frozen=True)
@@ -59,11 +60,10 @@ def sheets(verdict: Verdict) -> Iterator[Sheet]:
         rows = [[name, f"{each.frames:,}", f"{each.mean_class_recall:.1f}"] for name, each in found.by_camera.items()]
         yield Sheet(["camera", "frames", "mean class recall"], rows, 1)
     if len(found.corrections) > 1:
-        rows = [["mean class recall", *(f"{each.mean_class_recall:.1f}" for each in found.corrections)]]
-        if found.changes:
-            rows.append(
-                ["counted from the next change", *(f"{each.from_next_change:.1f}" for each in found.corrections)]
-            )
+        rows = [
+            ["mean class recall", *(f"{each.mean_class_recall:.1f}" for each in found.corrections)],
+            ["just repeating the last one", *(f"{each.repeating:.1f}" for each in found.corrections)],
+        ]
         yield Sheet(["corrections a camera, up to", *(str(each.most) for each in found.corrections)], rows, 1)
     if comparison := verdict.comparison:
         titles = [standing.candidate.titles() for standing in comparison.standings]
@@ -72,7 +72,7 @@ def sheets(verdict: Verdict) -> Iterator[Sheet]:
             [*(own[key] for key in varied), f"{standing.choosing:.1f}", f"{standing.held_out:.1f}"]
             for own, standing in zip(titles, comparison.standings, strict=True)
         ]
-        parts = ["choosing cameras", "other cameras"] if comparison.split.by == "camera" else ["earlier", "later"]
+        parts = PARTS[comparison.split.by]
         yield Sheet([*varied, *parts], rows, len(varied))
 
 

@@ -150,7 +150,9 @@ def _shots(entries: list[Entry]) -> list[Shot]:
 def _spans(entries: list[Entry], duration: float) -> tuple[Span, ...]:
     """A range with no end lasts until the next one starts."""
     starts = {entry.row: times.seconds_into(entry.start or "0", entry.row) for entry in entries}
-    entries = sorted(entries, key=lambda entry: starts[entry.row])
+    labelled = {starts[entry.row] for entry in entries if entry.label}
+    entries = [entry for entry in entries if entry.label or starts[entry.row] not in labelled]
+    entries.sort(key=lambda entry: starts[entry.row])
     spans = []
     for entry, following in zip(entries, [*entries[1:], None], strict=True):
         start, limit = starts[entry.row], starts[following.row] if following else math.inf
@@ -160,11 +162,11 @@ def _spans(entries: list[Entry], duration: float) -> tuple[Span, ...]:
                 f"row {entry.row} starts at {entry.start}, and the video is only {duration:g} seconds long; count from "
                 "its start, and mind that a spreadsheet takes 1:30 for an hour and a half: write 0:01:30"
             )
-        if following and (end > limit or start == limit):
+        if following and entry.label and (end > limit or start == limit):
             raise ValueError(
                 f"the ranges in rows {entry.row} and {following.row} overlap; end one where the next starts"
             )
-        if end <= start:
+        if entry.label and end <= start:
             raise ValueError(f"row {entry.row} must end after it starts")
         if entry.label:
             spans.append(Span(entry.label, start, end))

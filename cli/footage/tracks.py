@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 
 from bpre.runtime.classes import class_key
 from bpre.runtime.imaging.framing import Framing
@@ -27,9 +27,9 @@ class Outcomes:
 class Timeline:
     """Each array has an item for every frame, camera after camera."""
 
-    truth: "array[int]" = field(default_factory=partial(array, "h"))
-    time: "array[float]" = field(default_factory=partial(array, "d"))  # NaN where there is none
-    place: "array[int]" = field(default_factory=partial(array, "i"))  # see `Shot.place`
+    truth: "array[int]" = field(default_factory=lambda: array("h"))
+    time: "array[float]" = field(default_factory=lambda: array("d"))  # NaN where there is none
+    place: "array[int]" = field(default_factory=lambda: array("i"))  # see `Shot.place`
     cameras: dict[str, slice] = field(default_factory=dict)
     recordings: list[int] = field(default_factory=list)  # the first frame of each video, and of each row of photos
 
@@ -48,10 +48,10 @@ class Timeline:
 class Track:
     """One candidate's answers to the frames of a timeline."""
 
-    answers: "array[int]" = field(default_factory=partial(array, "h"))  # NONE for a frame that is left out
-    held: "array[int]" = field(default_factory=partial(array, "h"))  # the label of the last event
-    zero_shot: "array[int]" = field(default_factory=partial(array, "h"))
-    corrected: list[int] = field(default_factory=list)  # frames
+    answers: "array[int]" = field(default_factory=lambda: array("h"))  # NONE for a frame that is left out
+    held: "array[int]" = field(default_factory=lambda: array("h"))  # the label of the last event
+    zero_shot: "array[int]" = field(default_factory=lambda: array("h"))
+    corrected: list[tuple[int, int]] = field(default_factory=list)  # see `Corrector.made`
     taught: int = 0  # frames that are left out, as they are examples too
     unreadable: dict[str, str] = field(default_factory=dict)
     framings: dict[str, Framing] = field(default_factory=dict)  # by camera, with the fit and frame size filled in
