@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bpre.cli.footage.tracks import NONE, Timeline, Track
+from bpre.cli.footage.tracks import NONE, AnswerTrack, Timeline
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Changes:
     delay_unit: str  # seconds, or frames if the footage has no times
 
 
-def count_changes(timeline: Timeline, track: Track, counted: np.ndarray) -> Changes:
+def count_changes(timeline: Timeline, track: AnswerTrack, counted: np.ndarray) -> Changes:
     """Only changes at the `counted` frames count, and none from one recording to the next."""
     truth, held, clock = np.asarray(timeline.truth), np.asarray(track.held), np.asarray(timeline.time)
     is_timed = not np.isnan(clock).any()

@@ -7,7 +7,7 @@ import numpy as np
 
 from bpre.cli.evaluation.metrics import accuracy, mean_class_recall
 from bpre.cli.footage.changes import Changes, count_changes
-from bpre.cli.footage.tracks import NONE, Timeline, Track
+from bpre.cli.footage.tracks import NONE, AnswerTrack, Timeline
 from bpre.runtime.errors import BpreError
 
 
@@ -62,7 +62,11 @@ def usable_frames(truth: np.ndarray, answers: Sequence[np.ndarray]) -> np.ndarra
 
 
 def find(
-    names: Sequence[str], timeline: Timeline, tracks: Mapping[int, Track], counted: np.ndarray, in_time_order: bool
+    names: Sequence[str],
+    timeline: Timeline,
+    tracks: Mapping[int, AnswerTrack],
+    counted: np.ndarray,
+    in_time_order: bool,
 ) -> Findings:
     """`tracks` are by their budgets of corrections, from 0. Only the `counted` frames are scored."""
     every_truth, every_answer = np.asarray(timeline.truth), np.asarray(tracks[0].answers)
@@ -101,7 +105,7 @@ def find(
     )
 
 
-def _repeating(timeline: Timeline, track: Track, uncorrected: np.ndarray) -> np.ndarray:
+def _repeating(timeline: Timeline, track: AnswerTrack, uncorrected: np.ndarray) -> np.ndarray:
     """Where a scene lasts, a correction gives away its later frames. This shows how much of a gain is only that."""
     answers = uncorrected.copy()
     for frame, first in track.corrected:

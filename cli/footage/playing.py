@@ -14,7 +14,7 @@ from bpre.cli.footage.labelled import Footage
 from bpre.cli.footage.scorer import Scorer
 from bpre.cli.footage.source import Reel
 from bpre.cli.footage.starts import find_examples
-from bpre.cli.footage.tracks import Outcomes, Timeline, Track
+from bpre.cli.footage.tracks import AnswerTrack, Outcomes, Timeline
 from bpre.runtime.classifier import Classifier
 from bpre.runtime.errors import BpreError
 from bpre.runtime.model.bundle import Bundle
@@ -41,9 +41,9 @@ class Player:
 
     def play(
         self, lanes: Sequence[tuple[Candidate, int]], observers: Sequence[Observer] = ()
-    ) -> tuple[Timeline, list[Track]]:
+    ) -> tuple[Timeline, list[AnswerTrack]]:
         """Each lane is a candidate and its budget of corrections. All share a model and an aim, and so each crop."""
-        timeline, tracks = Timeline(), [Track() for _ in lanes]
+        timeline, tracks = Timeline(), [AnswerTrack() for _ in lanes]
         with console.progress() as progress:
             total = sum(reel.count(threading.Event()) for reel in self._reels)
             task = progress.add_task("Playing", total=total)

@@ -12,7 +12,7 @@ import numpy as np
 
 from bpre.cli.evaluation.page import class_colour, render_page, thumbnail
 from bpre.cli.footage import summary
-from bpre.cli.footage.tracks import NONE, Timeline, Track
+from bpre.cli.footage.tracks import NONE, AnswerTrack, Timeline
 from bpre.runtime.imaging.framing import view_of
 from bpre.runtime.pipeline.reports import Report
 
@@ -74,7 +74,7 @@ class Strip:
     unscored: list[Bar]
 
 
-def strips(timeline: Timeline, track: Track, counted: np.ndarray) -> list[Strip]:
+def strips(timeline: Timeline, track: AnswerTrack, counted: np.ndarray) -> list[Strip]:
     every_truth, every_answer, found = np.asarray(timeline.truth), np.asarray(track.answers), []
     for camera, frames in timeline.cameras.items():
         truth, answers, time = every_truth[frames], every_answer[frames], np.asarray(timeline.time)[frames]

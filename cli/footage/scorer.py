@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bpre.cli.footage.corrections import Corrector
 from bpre.cli.footage.labelled import Shot
-from bpre.cli.footage.tracks import NONE, Outcomes, Track
+from bpre.cli.footage.tracks import NONE, AnswerTrack, Outcomes
 from bpre.runtime.classes import class_key
 from bpre.runtime.imaging.framing import Framing
 from bpre.runtime.learning.learner import UNKNOWN
@@ -16,7 +16,7 @@ from bpre.runtime.pipeline.reports import Report
 class Scorer:
     """Keeps one lane's track, for one camera."""
 
-    def __init__(self, track: Track, region: Region, outcomes: Outcomes, budget: int, by_events: bool) -> None:
+    def __init__(self, track: AnswerTrack, region: Region, outcomes: Outcomes, budget: int, by_events: bool) -> None:
         self.track, self.corrector = track, Corrector(region, budget)
         self._region, self._outcomes, self._by_events = region, outcomes, by_events
         self._examples = {each for example in region.learner.examples for each in (example.id, *example.merged)}

@@ -31,7 +31,7 @@ WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class TableEntry:
     """One row, by its number in a spreadsheet."""
 
     row: int
@@ -55,13 +55,13 @@ def read_table(path: Path, root: Path | None = None, video: Path | None = None) 
         found, missing = (_of_video(entries, video), {}) if video else _located(entries, root or path.parent)
         if any(entry.camera for entry in found) and (bare := next((each for each in found if not each.camera), None)):
             raise ValueError(f"row {bare.row} has no camera, and others have; fill it in")
-        cameras: dict[str, list[Entry]] = {}
+        cameras: dict[str, list[TableEntry]] = {}
         for entry in found:
-            cameras.setdefault(entry.camera or NO_CAMERA, []).append(entry)
-        return Footage({name: _shots(own) for name, own in cameras.items()}, missing)
+            cameras.setdefault(class_key(entry.camera), []).append(entry)  # spelled in any way, as a label may be
+        return Footage({own[0].camera or NO_CAMERA: _shots(own) for own in cameras.values()}, missing)
 
 
-def _entries(rows: list[list[str]], needs_files: bool) -> Iterator[Entry]:
+def _entries(rows: list[list[str]], needs_files: bool) -> Iterator[TableEntry]:
     rows = [list(map(_tidy, row)) for row in rows]
     top, columns = _heading(rows, needs_files)
     width = max(at for at, cell in enumerate(rows[top], 1) if cell)
@@ -73,7 +73,7 @@ def _entries(rows: list[list[str]], needs_files: bool) -> Iterator[Entry]:
             raise ValueError(
                 f"row {number} has more cells than the heading; put double quotes round a cell with a comma"
             )
-        yield Entry(number, **cells)
+        yield TableEntry(number, **cells)
 
 
 def _heading(rows: list[list[str]], needs_files: bool) -> tuple[int, dict[str, int]]:
@@ -100,7 +100,7 @@ def _tidy(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and not cell.endswith("'") else cell
 
 
-def _of_video(entries: list[Entry], video: Path) -> list[Entry]:
+def _of_video(entries: list[TableEntry], video: Path) -> list[TableEntry]:
     """A table of several videos gives the rows of this one."""
     if len({entry.file for entry in entries if entry.file}) > 1:
         entries = [entry for entry in entries if re.split(r"[/\\]", entry.file)[-1] == video.name]
@@ -109,7 +109,7 @@ def _of_video(entries: list[Entry], video: Path) -> list[Entry]:
     return [replace(entry, file=os.fspath(video), start=entry.start or entry.time, time="") for entry in entries]
 
 
-def _located(entries: list[Entry], root: Path) -> tuple[list[Entry], dict[str, str]]:
+def _located(entries: list[TableEntry], root: Path) -> tuple[list[TableEntry], dict[str, str]]:
     found, missing = [], {}
     for entry in entries:
         if not entry.file:
@@ -124,9 +124,9 @@ def _located(entries: list[Entry], root: Path) -> tuple[list[Entry], dict[str, s
     return found, missing
 
 
-def _shots(entries: list[Entry]) -> list[Shot]:
+def _shots(entries: list[TableEntry]) -> list[Shot]:
     """One camera's, by their times, and otherwise in the order of the rows."""
-    by_file: dict[str, list[Entry]] = {}
+    by_file: dict[str, list[TableEntry]] = {}
     for entry in entries:
         by_file.setdefault(entry.file, []).append(entry)
     shots, stamps = {}, {}
@@ -147,7 +147,7 @@ def _shots(entries: list[Entry]) -> list[Shot]:
     return [replace(shots[row], time=moments[row]) for row in sorted(shots, key=moments.__getitem__)]
 
 
-def _spans(entries: list[Entry], duration: float) -> tuple[Span, ...]:
+def _spans(entries: list[TableEntry], duration: float) -> tuple[Span, ...]:
     """A range with no end lasts until the next one starts."""
     starts = {entry.row: times.seconds_into(entry.start or "0", entry.row) for entry in entries}
     labelled = {starts[entry.row] for entry in entries if entry.label}

@@ -1,13 +1,16 @@
 """Times in a table's cells. What cannot be read, or can be read in two ways, raises ValueError and names its row."""
 
+import itertools
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import date, datetime
+from datetime import datetime
 from functools import lru_cache
 
 DAY = 86400
 MILLISECONDS_FROM = 1e11  # as seconds, that is the year 5138
+SPREADSHEET_DAYS = range(40_000, 55_000)  # the years 2009 to 2050, in a cell that has lost its format
+ROUNDED = re.compile(r"\d(?:[.,]\d+)?E\+\d+")
 NUMBER = re.compile(r"-?\d+(?:[.,]\d+)?")
 GROUPED = re.compile(r"\d{1,3}([,. '])\d{3}(?:\1\d{3})+(?:[.,]\d+)?|\d{1,3}[,. ']\d{3}[.,]\d+|\d{1,3}[ ']\d{3}")
 DURATION = re.compile(r"(?:(?:(\d+):)?(\d+):(?=[0-5]\d(?!\d)))?(\d+(?:[.,]\d+)?) ?s?")
@@ -34,22 +37,37 @@ def moments(cells: Mapping[int, str]) -> dict[int, float]:
     cells = {row: _tidy(cell) for row, cell in cells.items()}
     if empty := [row for row, cell in cells.items() if not cell]:
         raise ValueError(f"row {empty[0]} has no time, and others have; fill it in, or remove the column")
-    for row, cell in cells.items():
-        if re.fullmatch(r"[\d.,]+E\+\d+", cell):
-            raise ValueError(f"a spreadsheet has rounded the time in row {row} to {cell}; save it with all its digits")
-    numbers = {
-        row: cell.replace(cell.lstrip("0123456789")[0], "") for row, cell in cells.items() if GROUPED.fullmatch(cell)
-    }
-    if all(map(NUMBER.fullmatch, (plain := {**cells, **numbers}).values())):
-        values = {row: _number(cell) for row, cell in plain.items()}
-        unit = 1000 if min(values.values()) >= MILLISECONDS_FROM else 1
-        return {row: value / unit for row, value in values.items()}
+    if rounded := [row for row, cell in cells.items() if ROUNDED.fullmatch(cell)]:
+        raise ValueError(f"a spreadsheet has rounded the time in row {rounded[0]}; save it with all its digits")
+    if all(NUMBER.fullmatch(cell) or GROUPED.fullmatch(cell) for cell in cells.values()):
+        return _counted(cells)
+    return _dated(cells)
+
+
+def _counted(cells: Mapping[int, str]) -> dict[int, float]:
+    values = {row: _number(_ungrouped(cell)) for row, cell in cells.items()}
+    fine = [row for row, cell in cells.items() if re.search(r"[.,]\d{4}", cell)]
+    if fine and all(int(value) in SPREADSHEET_DAYS for value in values.values()):
+        raise ValueError(
+            f"{cells[fine[0]]} in row {fine[0]} may be seconds or a spreadsheet's count of days; "
+            f"write seconds with up to three decimals, or dates {AS_ISO}"
+        )
+    unit = 1000 if min(values.values()) >= MILLISECONDS_FROM else 1
+    return {row: value / unit for row, value in values.items()}
+
+
+def _ungrouped(cell: str) -> str:
+    """Without the marks between its thousands."""
+    return cell.replace(cell.lstrip("0123456789")[0], "") if GROUPED.fullmatch(cell) else cell
+
+
+def _dated(cells: Mapping[int, str]) -> dict[int, float]:
     clocks = {row: CLOCK.search(cell) for row, cell in cells.items()}
     times = {row: _seconds_of_day(clock) if clock else 0.0 for row, clock in clocks.items()}
     dates = {row: cells[row][: clock.start()] if clock else cells[row] for row, clock in clocks.items()}
     if any(dates.values()):
         return {row: DAY * day + times[row] for row, day in _days(dates, cells).items()}
-    for (_, before), (row, time) in zip(times.items(), list(times.items())[1:], strict=False):
+    for (_, before), (row, time) in itertools.pairwise(times.items()):
         if before - time > DAY / 2:
             raise ValueError(f"the time in row {row} may be of the next day or the same; add the date, {AS_ISO}")
     return times
@@ -75,7 +93,7 @@ def _day(text: str, form: str) -> int:
     """0 if it is not a date of this form."""
     parts = re.findall(r"\d+|[A-Z]{3}", re.sub(r"(?<=[A-Z]{3})[A-Z]+|^(MON|TUE|WED|THU|FRI|SAT|SUN)\w*", "", text))
     with suppress(ValueError):
-        return date.toordinal(datetime.strptime(" ".join(parts), form))
+        return datetime.strptime(" ".join(parts), form).toordinal()
     return 0
 
 

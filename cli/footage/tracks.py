@@ -45,7 +45,7 @@ class Timeline:
 
 
 @dataclass
-class Track:
+class AnswerTrack:
     """One candidate's answers to the frames of a timeline."""
 
     answers: "array[int]" = field(default_factory=lambda: array("h"))  # NONE for a frame that is left out

@@ -15,7 +15,7 @@ from bpre.cli.footage.changes import count_changes
 from bpre.cli.footage.comparison import compare
 from bpre.cli.footage.snippet import site_snippet
 from bpre.cli.footage.split import split_frames
-from bpre.cli.footage.tracks import NONE, Timeline, Track
+from bpre.cli.footage.tracks import NONE, AnswerTrack, Timeline
 from bpre.runtime.classes import read_classes
 from bpre.runtime.errors import UsageError
 from bpre.runtime.imaging.framing import Framing
@@ -52,7 +52,7 @@ def timeline_of(letters, period=math.nan):
     ],
 )
 def test_changes_are_caught_missed_or_false(truth, held, expected):
-    track, counted = Track(held=numbers(held)), np.asarray(numbers(truth)) != NONE
+    track, counted = AnswerTrack(held=numbers(held)), np.asarray(numbers(truth)) != NONE
     assert astuple(count_changes(timeline_of(truth), track, counted)) == (*expected, "frames")
     timed = count_changes(timeline_of(truth, period=60), track, counted)
     assert (timed.longest_delay, timed.delay_unit) == (expected[-1] and 60 * expected[-1], "seconds")
@@ -80,7 +80,7 @@ def test_one_frame_of_a_class_cannot_both_choose_and_score():
 def test_the_held_out_frames_have_no_say_in_the_winner():
     answers = {"best overall": "aaab|aabb", "best where it is chosen": "aabb|bbaa"}
     player = SimpleNamespace(
-        play=lambda lanes: (timeline_of("aabb|aabb"), [Track(numbers(answers[each.words])) for each, _ in lanes])
+        play=lambda lanes: (timeline_of("aabb|aabb"), [AnswerTrack(numbers(answers[each.words])) for each, _ in lanes])
     )
     standings = compare(player, [Candidate("model", None, words) for words in answers]).standings
     found = [(each.candidate.words, each.choosing, each.held_out) for each in standings]

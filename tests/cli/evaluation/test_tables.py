@@ -46,6 +46,7 @@ def read(folder, text, **options):
         "sep=;\n" + CLEAN.replace(",", ";").replace("20.5", "20,5"),
         "Gate labels,,,\n,,,\n" + CLEAN.replace("\nc.jpg", "\n,,,\n\nfile,label,camera,time\nc.jpg") + "Total,3,,\n",
         CLEAN.replace("file,label,camera,time", "File name, Class ,Camera,Time (s)").replace("sub/", "sub\\"),
+        CLEAN.replace("open,gate", "open, GATE"),
         CLEAN.replace(",open", ",'open").replace("20.5", '"20.5"').replace("\n", ",\n"),
         CLEAN.replace("20.5", "2026-01-01T00:00:00.5Z").replace(",10\n", ",2026-01-01 00:59:50+01:00\n"),
         "file,label,camera,date,time\nb.jpg,fermé,gate,1/13/2026,12:00:00.5 AM\n"
@@ -81,6 +82,7 @@ def test_without_times_the_rows_order_holds_and_a_missing_file_is_no_class(folde
         ("file,label,time\nb.jpg,x,1.43591E+09\n", "rounded the time in row 2"),
         ("file,label,time\nb.jpg,x,01/02/2026 10:00\nc.jpg,y,02/01/2026 10:00\n", "day or the month first"),
         ("file,label,time\nb.jpg,x,23:50\nc.jpg,y,00:10\n", "add the date"),
+        ("file,label,time\nb.jpg,x,46095.33339\n", "count of days"),
         ("file,label,time\nb.jpg,x,noon\n", "row 2 has the time"),
         (b"PK\x03\x04\0\0\x08\0" + bytes(range(256)), "not plain text"),
     ],
