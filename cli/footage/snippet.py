@@ -11,7 +11,7 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from bpre.cli.footage.asked import Asked
 from bpre.cli.footage.candidates import Candidate, as_mapping
 from bpre.cli.footage.labelled import NO_CAMERA
-from bpre.runtime.classes import ENSEMBLE
+from bpre.runtime.classes import ENSEMBLE, Classes
 from bpre.runtime.imaging.framing import FITS, Framing
 from bpre.runtime.learning.method import DEFAULT_METHOD
 from bpre.runtime.routine import MAIN
@@ -23,9 +23,8 @@ LONGEST_NAME = 64  # of a site's camera
 def site_snippet(candidate: Candidate, asked: Asked, framings: Mapping[str, Framing]) -> str:
     """A whole site file but for the sources. `framings` are the cameras' own; where they agree, one stands for all."""
     classes = candidate.words.classes
-    mapping = as_mapping(classes)
     shared: dict[str, Any] = {
-        "classes": mapping if any(mapping.values()) else list(mapping),
+        "classes": _classes(classes),
         "templates": None if classes.templates is ENSEMBLE else list(classes.templates),
         "background": asked.background,
         "min_score": asked.min_score,
@@ -51,6 +50,13 @@ def site_snippet(candidate: Candidate, asked: Asked, framings: Mapping[str, Fram
     yaml.dump(_escaped(site), text := io.StringIO())
     note = f"# A site always uses {DEFAULT_METHOD}, and this was measured with {asked.method}.\n"
     return note * (asked.method != DEFAULT_METHOD) + text.getvalue()
+
+
+def _classes(classes: Classes) -> Any:
+    if classes.prototypes:  # in the site file itself, their numbers would be read as descriptions
+        return "THE FILE OF YOUR PROTOTYPES.json"
+    mapping = as_mapping(classes)
+    return mapping if any(mapping.values()) else list(mapping)
 
 
 def _aim(framing: Framing) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from bpre.cli.footage.comparison import Comparison
 from bpre.cli.footage.findings import Findings
 
 LONGEST_CELL = 60
-PARTS = {"camera": ["recall: choosing", "other cameras"], "time": ["recall: choosing", "later frames"]}
+HELD_OUT = {"camera": "on other cameras", "time": "on later frames"}
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,7 @@ def sheets(verdict: Verdict) -> Iterator[Sheet]:
             [*(own[key] for key in varied), f"{standing.choosing:.1f}", f"{standing.held_out:.1f}"]
             for own, standing in zip(titles, comparison.standings, strict=True)
         ]
-        parts = PARTS[comparison.split.by]
-        yield Sheet([*varied, *parts], rows, len(varied))
+        yield Sheet([*varied, "recall where chosen", HELD_OUT[comparison.split.by]], rows, len(varied))
 
 
 def print_verdict(verdict: Verdict) -> None:

@@ -184,6 +184,17 @@ def test_examples_and_unreadable_files_are_not_scored(model, table, frames, tmp_
         measured(table, *model, "--region", "0,0,900,900")
 
 
+def test_a_camera_has_its_own_region_and_examples(model, frames, tmp_path):
+    rows = [(frame, "open", "xy"[at % 2]) for at, frame in enumerate(frames)]
+    table = write_table(tmp_path / "frames.csv", rows, ("file", "label", "camera"))
+    paint(tmp_path / "examples" / "y" / "open" / "1.jpg", 50)
+    (tmp_path / "classes.yaml").write_text("open: {prompts: []}\nshut: {prompts: []}\n")
+    options = "--classes", tmp_path / "classes.yaml", "--examples", tmp_path / "examples", "--region", "y=0,0,0.5,1"
+    result = measured(table, *model, *options)
+    assert [each["accuracy"] for each in result["by_camera"].values()] == [0, 100]
+    assert result["site"].count("box:") == 1 and result["site"].index("  y:") < result["site"].index("box:")
+
+
 def test_a_regions_export_from_a_real_site_is_scored_and_its_snippet_serves(bpre, tiny_bundle, model, photos, tmp_path):
     sites = pytest.importorskip("sites", reason="needs the serve extra")
     labels = ["on/off: 50%", "fermé."]
