@@ -108,7 +108,7 @@ def _aims(asked: Asked, footage: Footage) -> list[Aim]:
     cameras = list(footage.cameras)
     if stray := next((name for region in own if (name := region.rpartition("=")[0]) not in cameras), None):
         raise UsageError(f"--region is for {stray!r}, and the footage's cameras are: {', '.join(cameras)}.")
-    fits: list[str | None] = [*dict.fromkeys(fit.strip() for option in asked.fits for fit in option.split(","))]
+    fits: list[str | None] = [*dict.fromkeys(asked.fits)]
     return [
         Aim(region, fit, choose_framings([*own, region] if region else own, fit, cameras))
         for region in shared or [""]

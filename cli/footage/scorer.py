@@ -8,7 +8,8 @@ from bpre.cli.footage.labelled import Shot
 from bpre.cli.footage.tracks import NONE, AnswerTrack, Outcomes
 from bpre.runtime.classes import class_key
 from bpre.runtime.imaging.framing import Framing
-from bpre.runtime.learning.learner import UNKNOWN
+from bpre.runtime.learning.learner import Result
+from bpre.runtime.model.model import Prepared
 from bpre.runtime.pipeline.region import Region, example_id
 from bpre.runtime.pipeline.reports import Report
 
@@ -20,7 +21,7 @@ class Scorer:
         self.track, self.corrector = track, Corrector(region, budget)
         self._region, self._outcomes, self._by_events = region, outcomes, by_events
         self._examples = {each for example in region.learner.examples for each in (example.id, *example.merged)}
-        self._can_teach_unknown = UNKNOWN in map(class_key, region.classes.names)
+        self._classes = set(map(class_key, region.classes.names))
         self._held = NONE
 
     def begin_recording(self) -> None:
@@ -32,23 +33,36 @@ class Scorer:
         if result and report.is_event:
             self._held = number(result.label)
         if not (result and prepared):
-            track.unreadable.setdefault(shot.name, str(report.error))
-        elif self._examples and self._examples & {example_id(prepared), Path(shot.name).stem}:  # an export's are ids
+            where = f"at {report.time:.1f} seconds, " if shot.is_video else ""
+            track.unreadable.setdefault(shot.name, f"{where}{report.error}")
+        elif self._is_example(prepared, shot):
             track.taught += label is not None
         else:
-            answer = self._held if self._by_events else number(result.label)
-            answer = self._outcomes.unknown if answer == NONE else answer
-            if earlier := self.corrector.earlier_answer(prepared):
-                answer = number(earlier)
+            answer = self._answer(result, prepared)
             self.corrector.tick(len(track.answers), time)
-            is_wrong = label and number(label) not in (answer, number(result.label))
-            if label and is_wrong and (class_key(label) != UNKNOWN or self._can_teach_unknown):
+            # An answer that only waits to become an event needs no correction.
+            if label and self._can_teach(label) and number(label) not in (answer, number(result.label)):
                 self.corrector.notice(prepared, self._outcomes.names[answer], label, len(track.answers), time)
             if report.camera not in track.framings:
                 track.framings[report.camera] = self._sized(report)
         track.answers.append(answer)
         track.held.append(self._held)
         track.zero_shot.append(number(result.zero_shot_label) if result else NONE)
+
+    def _answer(self, result: Result, prepared: Prepared) -> int:
+        if earlier := self.corrector.earlier_answer(prepared):
+            return self._outcomes.number(earlier)
+        if not self._by_events:
+            return self._outcomes.number(result.label)
+        return self._outcomes.unknown if self._held == NONE else self._held
+
+    def _is_example(self, prepared: Prepared, shot: Shot) -> bool:
+        """An export's pictures are named by their ids."""
+        return bool(self._examples and self._examples & {example_id(prepared), Path(shot.name).stem})
+
+    def _can_teach(self, label: str) -> bool:
+        """The label unknown is seldom a class."""
+        return class_key(label) in self._classes
 
     def _sized(self, report: Report) -> Framing:
         assert report.image is not None

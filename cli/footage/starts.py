@@ -29,7 +29,8 @@ def find_examples(asked: Asked, cameras: Sequence[str], classes: tuple[str, ...]
         return {}
     examples = Path(asked.routine.examples).expanduser()
     folders = {name: example_folders(examples, [name], classes)[name] for name in cameras}
+    # If some cameras have folders of their own, the others have no examples.
     folders = {name: folder for name, folder in folders.items() if folder != examples} or folders
-    for name in {folder: name for name, folder in folders.items()}.values():
+    for name in {folder: name for name, folder in folders.items()}.values():  # each folder once
         check_examples(examples, [name], classes, asked.method)
     return folders

@@ -88,7 +88,7 @@ def test_each_camera_gets_the_answers_of_a_run_of_its_own(bpre, model, frames, t
     assert "fit: pad" in result["site"]
 
 
-@pytest.mark.parametrize("gate", [(), ("--every-frame", "--fps", 5), ("--skip-still", 3, "--freeze")])
+@pytest.mark.parametrize("gate", [(), ("--every-frame", "--fps", 5), ("--skip-still", 3, "--freeze", "--views", 2)])
 def test_a_video_gets_the_answers_and_events_of_a_run(bpre, model, photos, tmp_path, gate):
     pytest.importorskip("av")
     scenes = {"open": photo(photos[0], (96, 64)), "shut": photo(photos[2], (96, 64))}
@@ -132,7 +132,7 @@ def test_a_comparison_encodes_each_frame_once_for_each_encoder_and_framing(
     monkeypatch.setattr(Model, "encode_ahead", counting(Model.encode_ahead))
     (tmp_path / "words.yaml").write_text("Shut: {prompts: [a wall]}\n")
     words = "--words", "open=a gap; a hole,leaf=a twig", "--words", tmp_path / "words.yaml", "--words", "{}!"
-    options = table, *model, "--model", tiny_siglip_bundle, *words, "--fit", "stretch,crop"
+    options = table, *model, "--model", tiny_siglip_bundle, *words, "--fit", "stretch", "--fit", "crop"
     result = measured(*options)
     assert list(encoded.values()) == [1] * 2 * 2 * len(TRUTH)
 
