@@ -15,6 +15,8 @@ from PIL import Image
 from bpre.runtime.errors import BpreError, UsageError
 from bpre.runtime.model.model import Model
 
+pytest_plugins = ["gpu_double"]
+
 TRUTH = ["open", "open", "open", "shut", "shut", "shut", "shut", "leaf", "open", "open", "shut", "shut"]
 
 
@@ -143,6 +145,15 @@ def test_a_comparison_encodes_each_frame_once_for_each_encoder_and_framing(
     assert f"model: {candidates[0]['model']}\n" in result["site"]
     encoded.clear()
     assert printed(*options).endswith(result["site"]) and not encoded.total()
+
+
+def test_a_gpu_gives_the_cpus_answers_with_an_empty_cache_and_a_full_one(model, table, tmp_path, gpu_double):
+    answers = []
+    for device in ("cpu", "cuda", "cuda"):
+        measured(table, *model, "--device", device, "--precision", "fp32", "--answers", tmp_path / "answers.jsonl")
+        answers.append(lines_of((tmp_path / "answers.jsonl").read_text()))
+    assert_same(answers[1], answers[0])
+    assert_same(answers[2], answers[0])
 
 
 def test_other_words_are_scored_as_a_class_file_with_them_would_be(model, frames, tmp_path):
