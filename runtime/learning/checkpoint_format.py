@@ -38,7 +38,9 @@ def encode(checkpoint: Checkpoint, extends: str | None = None) -> bytes:
     about = {field.name: getattr(checkpoint, field.name) for field in fields(checkpoint)}
     tensors = about.pop("state") | {INHERITED + name: tensor for name, tensor in about.pop("inherited").items()}
     about["framing"] = asdict(checkpoint.framing)
-    about["examples"] = [{**vars(example)} for example in checkpoint.examples]
+    about["examples"] = [
+        {key: value for key, value in vars(example).items() if key != "aliases"} for example in checkpoint.examples
+    ]
     if embeddings := [example.pop("embedding") for example in about["examples"]]:
         tensors[EMBEDDINGS] = StoredTensor("float32", (len(embeddings), len(embeddings[0]) // 4), b"".join(embeddings))
     _check_finite(tensors)

@@ -15,6 +15,7 @@ class Example:
     folder: str | None = None  # the folder of class folders that it stays or goes with
     merged: tuple[str, ...] = ()  # format 1 kept a class's examples as one: their ids. `embedding` is then their mean
     blank: Colour | None = None  # its frame's colour, if that showed nothing else
+    aliases: tuple[str, ...] = field(default=(), compare=False)  # its ids under other fits, if known. Never stored
 
     @property
     def images(self) -> int:

@@ -1,7 +1,6 @@
 """One region's classes, examples, state and unknown policy: an embedding in, a `Result` out."""
 
 import math
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -341,11 +340,13 @@ def _taken_back(before: Sequence[Example], after: Sequence[Example]) -> set[tupl
     That is so when a file is seen under a new fit, and when a folder's images take the place of their merged record.
     """
     known = set(_labelled_ids(before))
-    new = [example for example in after if (example.id, example.label) not in known]
-    files, counts = {(each.origin, each.label) for each in new if each.origin}, Counter(each.label for each in new)
+    files = {(each.origin, each.label) for each in after if each.origin and (each.id, each.label) not in known}
+    images = {(image, each.label) for each in after for image in (each.id, *each.aliases)}
 
     def is_replaced(example: Example) -> bool:
-        return counts[example.label] >= example.images if example.merged else (example.origin, example.label) in files
+        if example.merged:
+            return all((image, example.label) in images for image in example.merged)
+        return (example.origin, example.label) in files
 
     return set(_labelled_ids(example for example in before if not is_replaced(example))) - set(_labelled_ids(after))
 

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,7 +43,7 @@ def teach_folder(region: Region, folder: Path) -> None:
             prepared = model.encode_ahead(prepared)
         return prepared, [example_id(model.crop(model.decode(image, [other]), other)) for other in others]
 
-    found, unreadable, aliases = defaultdict[str, list[Example]](list), set[str](), dict[str, str]()
+    found, unreadable = defaultdict[str, list[Example]](list), set[str]()
     for file, ready in read_images(labels, prepare):
         origin = shown(os.fspath(file))
         if isinstance(ready, FrameError):
@@ -51,8 +51,7 @@ def teach_folder(region: Region, folder: Path) -> None:
             unreadable.add(origin)
         else:
             example = on_device(region.example, ready[0], labels[file], origin, known)
-            found[example.id].append(replace(example, folder=shown(os.fspath(folder))))
-            aliases |= dict.fromkeys(ready[1], example.id)
+            found[example.id].append(replace(example, folder=shown(os.fspath(folder)), aliases=tuple(ready[1])))
     if unreadable and not found:
         raise BpreError(f"None of the examples in {folder} could be read.")
     examples = []
@@ -61,22 +60,20 @@ def teach_folder(region: Region, folder: Path) -> None:
             log.warning("%s and %s are one picture in two classes, so neither counts.", first.origin, other.origin)
         else:
             examples.append(first)
-    on_device(_adopt, region, shown(os.fspath(folder)), examples, unreadable, aliases)
+    on_device(_adopt, region, shown(os.fspath(folder)), examples, unreadable)
     log.info("Taught with %d examples of %d classes", len(examples), len({example.label for example in examples}))
 
 
-def _adopt(
-    region: Region, folder: str, found: Sequence[Example], unreadable: Collection[str], aliases: Mapping[str, str]
-) -> None:
-    """`aliases` leads from an image's id under another fit to its id now."""
+def _adopt(region: Region, folder: str, found: Sequence[Example], unreadable: Collection[str]) -> None:
     names, ids = region.learner.names, {example.id for example in found}
+    ids_under_any_fit = ids.union(*(example.aliases for example in found))
     # The classes may have been edited while the folder was read.
     labels = {label: names[find_class(label, names)] for label in {example.label for example in found}}
     found = [replace(example, label=labels[example.label]) for example in found]
 
     def stays(example: Example) -> bool:
         if example.merged:  # once the folder has all its images, they take its place as records of their own
-            return not all(image in ids or aliases.get(image) in ids for image in example.merged)
+            return not ids_under_any_fit.issuperset(example.merged)
         return example.folder != folder or example.id in ids or example.origin in unreadable
 
     kept = list(filter(stays, region.learner.examples))

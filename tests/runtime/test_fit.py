@@ -86,6 +86,16 @@ def test_the_same_examples_in_another_form_cost_nothing_that_frames_taught(bundl
     assert not any(classifier.checkpoint().state["prototypes"].data)
 
 
+@pytest.mark.parametrize("fit", ["crop", "stretch"])
+def test_examples_that_trade_classes_take_back_what_frames_learned_under_them(bundle, cropped, examples, fit):
+    (classifier := Classifier(bundle, NAMES, framing=Framing(fit=fit))).load(cropped)
+    (examples / "cat" / "0.png").rename(examples / "rocket" / "was a cat.png")
+    (examples / "rocket" / "0.png").rename(examples / "cat" / "was a rocket.png")
+    assert any(classifier.checkpoint().state["prototypes"].data)
+    classifier.teach_folder(examples)
+    assert not any(classifier.checkpoint().state["prototypes"].data)
+
+
 def test_examples_whose_images_are_not_at_hand_stay_under_another_fit(bundle, cropped, examples):
     (classifier := Classifier(bundle, NAMES, framing=Framing(fit="pad"))).load(cropped)
     before, elsewhere = classifier.examples, shutil.copytree(examples, examples.with_name("elsewhere"))

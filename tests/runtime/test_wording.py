@@ -124,6 +124,14 @@ def test_a_class_with_no_words_is_a_row_of_zeros(tiny_bundle):
     assert np.linalg.norm(text, axis=1).tolist() == pytest.approx([1, 1, 0])
 
 
+def test_the_classes_the_learner_and_the_graph_agree_on_which_have_no_words(tiny_bundle):
+    """Each has only its own form to go by: prompts before any model is open, a checkpoint's rows, and a tensor."""
+    classes = read_classes({"a": {"prompts": []}, "b": [], "c": [0, 1e-6] * 16, "d": {"prompts": []}})
+    learner = Classifier(tiny_bundle, classes).region.learner
+    in_graph = {row for row, floor in enumerate(learner.checkpoint().tensor("wordless")) if floor}
+    assert {classes.names.index(name) for name in classes.wordless} == learner._wordless == in_graph == {0, 3}
+
+
 def test_all_is_unknown_until_a_class_has_words_or_examples(tiny_bundle, photos, tmp_path):
     classifier = Classifier(tiny_bundle, NO_WORDS)
     before, result = classifier.checkpoint(), classifier.classify(photos[0])
