@@ -10,7 +10,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont
 
 from bpre.cli.console import printable
-from bpre.cli.running.display import clock
+from bpre.cli.running.display import LONGEST_VIDEO, clock
 from bpre.runtime.errors import FrameError, UsageError
 from bpre.runtime.imaging.ffmpeg import pyav
 from bpre.runtime.imaging.framing import WHOLE, Framing, view_of
@@ -81,7 +81,8 @@ class Annotator:
         if self._kind:
             write_atomically(path, data.getbuffer())
             return
-        if report.camera not in self._finite and report.time > 1e8:  # a camera's numbers start over with each run
+        # A camera's numbers start over with each run.
+        if report.camera not in self._finite and report.time > LONGEST_VIDEO:
             name = f"{slug(report.camera)}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(report.time))}"
         else:
             name = slug(report.source)

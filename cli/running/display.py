@@ -24,11 +24,12 @@ log = logging.getLogger(__name__)
 
 REFRESH = 0.5  # seconds, on a terminal
 LOG_EVERY = 60.0  # seconds between status lines in a log
+LONGEST_VIDEO = 1e8  # seconds; a frame's time beyond this is a Unix time
 
 
 def clock(seconds: float) -> str:
     """A position in a video, or the local time of a Unix time."""
-    if seconds > 1e8:
+    if seconds > LONGEST_VIDEO:
         return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
     minutes, tenths = divmod(round(max(seconds, 0) * 10), 600)
     return f"{minutes // 60}:{minutes % 60:02}:{tenths / 10:04.1f}"
@@ -67,8 +68,8 @@ class Display:
 
     def show(self, report: Report) -> None:
         line = report.as_line()
-        if report.result and self._stream.routine.events is not None:
-            line["previous"] = report.previous
+        if report.since is not None and self._stream.routine.events is not None:
+            line |= {"previous": report.previous, "since": round(report.since, 3)}
         # On one terminal, only the console that draws the status can print above it.
         console = errors if errors.is_terminal else output
         if self._table:

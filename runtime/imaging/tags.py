@@ -1,16 +1,27 @@
-"""What a file says about its crop and colours, where Pillow does not pass it on."""
+"""What a file says about its crop, colours and time, where Pillow does not pass it on."""
 
 import operator
+import re
 import struct
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
 from typing import IO
 
-from PIL import Image
+from PIL import ExifTags, Image
 
 from bpre.runtime.imaging.boxes import boxes, find_boxes, read_span
 
 MAX_PNG_CHUNKS = 64
+TIME_TAGS = (  # each date with its fraction of a second and its offset from UTC. Editors rewrite the last
+    (ExifTags.Base.DateTimeOriginal, ExifTags.Base.SubsecTimeOriginal, ExifTags.Base.OffsetTimeOriginal),
+    (ExifTags.Base.DateTimeDigitized, ExifTags.Base.SubsecTimeDigitized, ExifTags.Base.OffsetTimeDigitized),
+    (ExifTags.Base.DateTime, ExifTags.Base.SubsecTime, ExifTags.Base.OffsetTime),
+)
+# EXIF asks for 2024:05:01 21:30:00, and some cameras write ISO 8601 or slashes.
+DATE = re.compile(r"(\d{4})\D(\d\d?)\D(\d\d?)[ T:](\d\d?):(\d\d):(\d\d)(?:\.(\d+))?(Z|[+-][\d:]+)?", re.ASCII)
+OFFSET = re.compile(r"Z|([+-])(0\d|1[0-4]):?([0-5]\d)", re.ASCII)
+YEARS = range(1990, 2100)  # a clock that was never set often counts from 1970 or 1980
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,40 @@ def read_tags(image: Image.Image) -> ImageTags:
         if file and image.format == "PNG":
             return _png_tags(file)
     return ImageTags()
+
+
+def time_taken(image: Image.Image) -> float | None:
+    """The Unix time in its EXIF data, if that can be true. With no offset from UTC, it is in this machine's zone."""
+    try:
+        exif = Image.Image.getexif(image)  # a PNG's own method would decode all its pixels to look behind them
+        tags = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
+    except Exception:  # on damaged metadata, Pillow raises nearly every type there is
+        return None
+    times = (_unix_time(*(_text(tags.get(tag, "")) for tag in group)) for group in TIME_TAGS)
+    return next(filter(None, times), None)
+
+
+def _text(value: object) -> str:
+    return (value.decode("latin-1") if isinstance(value, bytes) else str(value)).partition("\0")[0].strip()
+
+
+def _unix_time(date: str, fraction: str, offset: str) -> float | None:
+    if not (parts := DATE.fullmatch(date)) or int(parts[1]) not in YEARS:
+        return None
+    year, month, day, hour, minute, second = map(int, parts.groups()[:6])
+    try:
+        whole = datetime(year, month, day, hour, minute, second, tzinfo=_zone(parts[8] or offset)).timestamp()
+    except ValueError:
+        return None
+    fraction = parts[7] or fraction
+    return whole + (float(f"0.{fraction}") if fraction.isdecimal() else 0)
+
+
+def _zone(offset: str) -> timezone | None:
+    if not (parts := OFFSET.fullmatch(offset)):
+        return None
+    sign, hours, minutes = parts.groups("0")
+    return timezone(timedelta(hours=int(sign + hours), minutes=int(sign + minutes)))
 
 
 def _png_tags(file: IO[bytes]) -> ImageTags:

@@ -7,15 +7,17 @@ class Events:
     def __init__(self, hold: int) -> None:
         self.label: str | None = None
         self.previous: str | None = None
+        self.since: float | None = None  # the time of the first frame in the row that made it hold
         self._hold = hold
         self._latest: str | None = None
-        self._run = 0
+        self._run, self._run_began = 0, 0.0
 
-    def changes(self, label: str | None) -> bool:
+    def changes(self, label: str | None, time: float) -> bool:
         """None is a frame that says nothing of the scene. It breaks a row, and the label that holds stays."""
-        self._run = self._run + 1 if label == self._latest else 1
-        self._latest = label
+        if label != self._latest:
+            self._latest, self._run, self._run_began = label, 0, time
+        self._run += 1
         if label in (None, self.label) or self._run < self._hold:
             return False
-        self.previous, self.label = self.label, label
+        self.previous, self.label, self.since = self.label, label, self._run_began
         return True

@@ -9,6 +9,7 @@ from bpre.runtime.imaging.framing import WHOLE, Framing
 from bpre.runtime.imaging.pictures import ImageLike
 from bpre.runtime.learning.learner import Result
 from bpre.runtime.model.model import Prepared
+from bpre.runtime.sources.base import SourceFile
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Report:
     still: bool = False  # the encoder was skipped, and this is the last result again
     is_event: bool = False  # with this frame, a new label has held for long enough
     previous: str | None = None  # in an event, the label that held before
+    since: float | None = None  # in an event, the time of the first frame that had the new label
+    file: SourceFile | None = field(default=None, repr=False, compare=False)
     framing: Framing = field(default=WHOLE, repr=False, compare=False)
     image: ImageLike | None = field(default=None, repr=False, compare=False)  # the whole frame
     prepared: Prepared | None = field(default=None, repr=False, compare=False)  # the region, as the model last took it

@@ -6,7 +6,7 @@ import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bpre.runtime.errors import FrameError, UsageError
@@ -36,14 +36,27 @@ class Reading:
 
 
 @dataclass(frozen=True)
+class SourceFile:
+    """The file that a frame is from."""
+
+    path: str
+    is_video: bool = False
+    ends: bool = True  # with this frame
+    # What a watched folder's image was when it was read, as a camera may overwrite or delete it before its turn
+    content: bytes | None = field(default=None, repr=False)
+    modified: int | None = None  # nanoseconds
+
+
+@dataclass(frozen=True)
 class Frame:
     source: str  # the file, or the camera without its password
     number: int  # from 0; frames that are skipped or dropped use up their numbers
-    time: float  # seconds into a video file; for anything else, Unix time
+    time: float  # seconds into a video file; for anything else, Unix time. That of photos may run backwards
     image: ImageLike | FrameError
     live: bool = False  # a newer frame may take this one's place
     in_video_file: bool = False  # its number and time count from the start of that file
     on_delivered: Callable[[bool], None] | None = None  # told whether it had an answer, once its lines are delivered
+    file: SourceFile | None = None
 
 
 class Source(ABC):

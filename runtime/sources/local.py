@@ -7,11 +7,15 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from bpre.runtime.errors import BpreError, FrameError
 from bpre.runtime.imaging.kinds import file_kind
-from bpre.runtime.sources.base import Frame, Reading, Source
+from bpre.runtime.imaging.pictures import image_header
+from bpre.runtime.imaging.tags import time_taken
+from bpre.runtime.sources.base import Frame, Reading, Source, SourceFile
 from bpre.runtime.sources.files import shown, walk
 from bpre.runtime.sources.pipes import STDIN, stdin_paths
 from bpre.runtime.sources.urls import hide_secrets
@@ -51,15 +55,16 @@ class Files(Source):
         numbers, others = itertools.count(), Counter[str]()
         for path, kind in self._files(others, stop):
             # Only a line of stdin can name something that is not there, and it may well be a camera's address.
-            name = shown(path if os.path.lexists(path) else hide_secrets(path))
+            file = SourceFile(path) if os.path.lexists(path) else None
+            name = shown(path if file else hide_secrets(path))
             if kind == "video":
-                yield from video_or_error(path, name, self.reading.fps, stop, self.as_camera)
+                yield from video_frames(path, name, self.reading.fps, stop, self.as_camera)
                 continue
             try:
                 modified = Path(path).stat().st_mtime
             except OSError:
                 modified = time.time()
-            yield Frame(name, next(numbers), modified, path)
+            yield Frame(name, next(numbers), exif_time(path) or modified, path, file=file)
             if self.reading.fps:
                 stop.wait(1 / self.reading.fps)
         if others:
@@ -97,9 +102,32 @@ class ImageList(Source):
         return (Frame(self.name, number, 0.0, path) for number, path in enumerate(self._paths))
 
 
-def video_or_error(
+def exif_time(image: str | bytes) -> float | None:
+    """When a photo was taken, from its path or its content."""
+    with suppress(OSError, ValueError, FrameError):  # decoding it will say what is wrong
+        if isinstance(image, bytes):
+            return time_taken(image_header(image))
+        if Path(image).is_file():  # what is read from a pipe would be lost
+            with Path(image).open("rb") as file:
+                return time_taken(image_header(file))
+    return None
+
+
+def video_frames(
     path: str, name: str, fps: float | None, stop: threading.Event, as_camera: bool = False
 ) -> Iterator[Frame]:
+    """Each frame says whether it is the file's last. A pipe is no file, and its frames do not wait for the next."""
+    frames = _video_or_error(path, name, fps, stop, as_camera)
+    if not os.path.isfile(path):  # noqa: PTH113 (unlike Path, it is False for a name that is too long)
+        yield from frames
+        return
+    for frame, following in itertools.pairwise(itertools.chain(frames, [None])):
+        assert frame
+        if not stop.is_set():  # or the frames have ended before the file has
+            yield replace(frame, file=SourceFile(path, is_video=True, ends=following is None))
+
+
+def _video_or_error(path: str, name: str, fps: float | None, stop: threading.Event, as_camera: bool) -> Iterator[Frame]:
     """A video among images costs one error line where PyAV is not installed, and not the whole run."""
     try:
         yield from video_file(path, name, fps, stop, as_camera)

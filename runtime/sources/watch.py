@@ -17,10 +17,10 @@ from pathlib import Path
 from bpre.runtime.errors import BpreError, FrameError
 from bpre.runtime.imaging.kinds import file_kind
 from bpre.runtime.imaging.pictures import read_image
-from bpre.runtime.sources.base import Frame, Reading, Source
+from bpre.runtime.sources.base import Frame, Reading, Source, SourceFile
 from bpre.runtime.sources.files import natural, shown, walk
 from bpre.runtime.sources.ledger import Arrival, FileStatus, Ledger
-from bpre.runtime.sources.local import video_or_error
+from bpre.runtime.sources.local import exif_time, video_frames
 from bpre.runtime.storage import hash_file
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,9 @@ UPLOADING = (".part", ".partial", ".filepart", ".tmp", ".temp", ".crdownload", "
 
 class WatchedFolder(Source):
     """The files that are there, then each that is added or overwritten, once it is whole. Each is answered once."""
+
+    # A site's history must run forwards, whatever a camera's clock says, so there a photo's time is its file's.
+    uses_exif_time = False
 
     def __init__(self, name: str, folder: str, reading: Reading) -> None:
         super().__init__(name, reading)
@@ -126,17 +129,19 @@ class WatchedFolder(Source):
         return before if its_start == before.digest else None
 
     def _image(self, arrival: Arrival, image: bytes | str, stop: threading.Event) -> Iterator[Frame]:
-        note = partial(self._delivered, arrival, 0, True)
-        yield Frame(shown(arrival.path), next(self._numbers), arrival.status.modified / 1e9, image, on_delivered=note)
+        note, modified = partial(self._delivered, arrival, 0, True), arrival.status.modified
+        file = SourceFile(arrival.path, content=image if isinstance(image, bytes) else None, modified=modified)
+        when = (self.uses_exif_time and exif_time(image)) or modified / 1e9
+        yield Frame(shown(arrival.path), next(self._numbers), when, image, on_delivered=note, file=file)
         stop.wait(1 / self.reading.fps if self.reading.fps else 0)
 
     def _video(self, arrival: Arrival, stop: threading.Event) -> Iterator[Frame]:
         """One that a restart cut short goes on where it was."""
-        frames, first = video_or_error(arrival.path, shown(arrival.path), self.reading.fps, stop), arrival.next_frame
-        wanted = (frame for frame in frames if frame.number >= first)
-        for frame, following in itertools.pairwise(itertools.chain(wanted, [None])):
-            assert frame
-            yield replace(frame, on_delivered=partial(self._delivered, arrival, frame.number, following is None))
+        first = arrival.next_frame
+        for frame in video_frames(arrival.path, shown(arrival.path), self.reading.fps, stop):
+            if frame.number >= first:
+                is_last = not frame.file or frame.file.ends  # with no file, it has gone, and this is its error
+                yield replace(frame, on_delivered=partial(self._delivered, arrival, frame.number, is_last))
 
     def _delivered(self, arrival: Arrival, number: int, last: bool, answered: bool) -> None:
         self._ledger.note_delivery(arrival, number + 1 if answered else 0, finished=last)

@@ -58,8 +58,9 @@ def test_a_slow_reader_loses_no_frame_of_a_file(av, classifier, scenes, tmp_path
 
 def test_events_need_the_label_to_hold():
     events = Events(3)
-    changes = [(n, events.previous, label) for n, label in enumerate("aaaabbaaabbbbab") if events.changes(label)]
-    assert changes == [(2, None, "a"), (11, "a", "b")]
+    labels = enumerate([*"aaaabbaaabbbbab", "a", None, *"aaa"])
+    changes = [(n, events.since, events.previous, label) for n, label in labels if events.changes(label, n / 2)]
+    assert changes == [(2, 0, None, "a"), (11, 4.5, "a", "b"), (19, 8.5, "b", "a")]
 
 
 def test_each_video_has_its_own_first_event(av, classifier, scenes, tmp_path):
