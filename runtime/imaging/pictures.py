@@ -153,10 +153,10 @@ def read_image(
         return decode_image(image, size, [framing], bgr=bgr, headroom=headroom).read(size, framing)
 
 
-def image_header(data: bytes) -> Image.Image:
+def image_header(file: bytes | BinaryIO) -> Image.Image:
     """An image file's size and metadata. No pixel is decoded."""
     with frame_errors():
-        return _open(io.BytesIO(data))
+        return _open(io.BytesIO(file) if isinstance(file, bytes) else file)
 
 
 @contextmanager

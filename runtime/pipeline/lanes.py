@@ -76,7 +76,7 @@ class Lane:
 
     def answer(self, camera: str, frame: Frame, crop: Crop, is_admitted: bool, stage_times: StageTimes) -> Report:
         """For the device's thread."""
-        report = partial(Report, frame.source, frame.number, frame.time, camera, region=self.name)
+        report = partial(Report, frame.source, frame.number, frame.time, camera, region=self.name, file=frame.file)
         if self._begins_anew(frame):
             self._events, self._video, self._last = Events(self._hold), _video_of(frame), None
         last = None if is_admitted else self._holds()  # an edit may have come since
@@ -86,10 +86,10 @@ class Lane:
             self._last = None
             return report(error=str(error))
         self._encoded_in_a_row = 0 if last else self._encoded_in_a_row + 1
-        is_event = self._events.changes(None if result.blank and result.unknown else result.label)
-        previous = self._events.previous if is_event else None
+        is_event = self._events.changes(None if result.blank and result.unknown else result.label, frame.time)
+        event = {"is_event": True, "previous": self._events.previous, "since": self._events.since} if is_event else {}
         seen = {"framing": self.region.framing, "image": frame.image, "prepared": prepared}
-        return report(result, still=bool(last), is_event=is_event, previous=previous, **seen)  # type: ignore[arg-type]
+        return report(result, still=bool(last), **event, **seen)  # type: ignore[arg-type]
 
     def _begins_anew(self, frame: Frame) -> bool:
         """What held in one recording says nothing of the next."""
@@ -187,7 +187,7 @@ class Watched:
 
     def failed(self, frame: Frame, error: FrameError) -> Report:
         self.tally["bad"] += 1
-        return Report(frame.source, frame.number, frame.time, self.source.name, error=str(error))
+        return Report(frame.source, frame.number, frame.time, self.source.name, error=str(error), file=frame.file)
 
     def counts(self) -> Counts:
         tally = {name: int(self.tally[name]) for name in ("answered", "still", "blank", "bad")}
