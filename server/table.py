@@ -2,22 +2,13 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterable
 from datetime import datetime, timezone, tzinfo
 
+from bpre.runtime.classes.cells import as_text
 from bpre.server.states import Event
 
 HEADING = "\ufeffid,camera,region,label,previous,since,score,cause\r\n"  # the mark tells Excel that it is UTF-8
-# What a spreadsheet would run as a formula, or turn into a number, a date or a truth value
-NOT_TEXT = re.compile(
-    r"""[=+\-@'#]|[($€£.]*\d|(true|false)$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[ ./-]*\d""",
-    re.IGNORECASE,
-)
-
-
-def as_text(name: str) -> str:
-    return f"'{name}" if NOT_TEXT.match(name) else name
 
 
 def as_csv(events: Iterable[Event], zone: tzinfo | None) -> str:

@@ -20,7 +20,6 @@ from bpre.server.frames import KeptFrame
 from bpre.server.review.estimate import estimate
 from bpre.server.review.likeness import contradictions, look_alikes
 from bpre.server.review.selection import Entry, Selection
-from bpre.server.table import as_text
 
 WIDTH = 32
 
@@ -164,8 +163,3 @@ def test_the_names_alone_are_the_zero_shot_answer(served, photos):
             names = site.get(f"{GATE}/explanation")["names"]
             assert names[0]["label"] == state["answer"]["zero_shot_label"]
             assert sum(each["score"] for each in names) == pytest.approx(1)
-
-
-@pytest.mark.parametrize("name", ["=1+1", "+a", "-a", "@a", "007", "1/2", "1e5", "Mar 1", "TRUE", "'a", "$5", ".5"])
-def test_a_name_that_a_spreadsheet_would_read_otherwise_is_marked_as_text(name):
-    assert as_text(name) == f"'{name}" and as_text(f"gate {name}") == f"gate {name}"
