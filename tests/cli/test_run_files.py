@@ -88,7 +88,7 @@ def sorter(card, tmp_path):
     "name",
     [
         *("=1+1", "+a", "-a", "@a", "\t=a", "\uff1da", "#N/A", "'a", "007", "1/2", "1-2", "1e5", "$5", "R$ 5", ".5"),
-        *(",5", "(5)", "Mar 1", "März 1", "déc. 24", "TRUE", "Wahr"),
+        *(",5", "(5)", "Mar 1", "März 1", "déc. 24", "Mo 1. Mai", "TRUE", "Wahr"),
     ],
 )
 def test_a_name_that_a_spreadsheet_would_read_otherwise_is_marked_as_text(name):
