@@ -66,6 +66,14 @@ def run(
         Path | None,
         Option(metavar="DIR|FILE.jpg|FILE.mp4", help="Draw each answer, and what the model saw, on its frame."),
     ] = None,
+    output: Annotated[
+        Path | None, Option(metavar="FILE.csv", help="Also write the lines as a table for a spreadsheet.")
+    ] = None,
+    decimal_comma: Annotated[
+        bool, Option("--decimal-comma", help="Write the table with semicolons, and numbers as 0,5.")
+    ] = False,
+    sort: Annotated[Path | None, Option(metavar="DIR", help="Copy each file into a folder for its class.")] = None,
+    link: Annotated[str | None, Option(metavar="hard|symbolic", help="Sort by links in place of copies.")] = None,
     watch: Annotated[bool, Option("--watch", help="Keep reading the folders as files arrive.")] = False,
     raw: Annotated[str | None, Option(metavar="WxH", help="stdin and named pipes carry rgb24 frames.")] = None,
     live: Annotated[
@@ -82,6 +90,8 @@ def run(
     from bpre.cli.running.choices import background_names, check_examples, choose_framings
     from bpre.cli.running.display import Display
     from bpre.cli.running.signals import Interruption
+    from bpre.cli.running.sorting import Sorter
+    from bpre.cli.running.table import RunTable
     from bpre.runtime.classes import ClassLists, read_classes
     from bpre.runtime.classifier import Classifier
     from bpre.runtime.model_choice import default_model
@@ -100,6 +110,12 @@ def run(
     known = read_classes(ClassLists(classes or ()), templates, options.only(descriptions, "--descriptions"), ignored)
     if folder:
         check_examples(folder, [source.name for source in sources], known.names, method)
+    if decimal_comma and not output:
+        raise UsageError("--decimal-comma is for a table. Add --output FILE.csv.")
+    if link is not None and not sort:
+        raise UsageError("--link is for sorting. Add --sort DIR.")
+    table = RunTable(output.expanduser(), sources, events is not None, decimal_comma) if output else None
+    sorter = Sorter(sort.expanduser(), sources, known.names, link) if sort else None
     annotator = Annotator(annotate, sources) if annotate else None
 
     states = [state, *(own_state_path(state.expanduser(), source) for source in sources)] if state else []
@@ -119,14 +135,21 @@ def run(
     )
     stream = Stream(classifier, sources, routine=routine, framings=framings)
     with Interruption(stream.stop) as interruption, ExitStack() as stack:
+        if sorter:
+            stack.callback(sorter.log_summary)
         display = stack.enter_context(Display(stream, known.names, as_json))
         if annotator:
             stack.callback(annotator.close)
 
         def deliver(report: "Report") -> None:
             printed = routine.shows(report)
-            if annotator:  # first, so that whoever reads the line finds the picture
+            # The line comes last, so that whoever reads it finds the file, the picture and the row.
+            if sorter:
+                sorter.add(report)
+            if annotator:
                 annotator.add(report, printed)
+            if table and printed:
+                table.add(report)
             if printed:
                 with interruption.printing():
                     display.show(report)
