@@ -3,19 +3,21 @@
 import csv
 import io
 import os
+import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from bpre.cli.running.display import LONGEST_VIDEO, clock
+from bpre.cli.running.display import LONGEST_VIDEO
 from bpre.runtime.classes.cells import as_text
 from bpre.runtime.errors import BpreError, UsageError
 from bpre.runtime.pipeline.reports import Report
 from bpre.runtime.sources.base import Source
 from bpre.runtime.sources.files import shown
 
-COLUMNS = ("file", "label", "camera", "time", "frame", "score", "zero_shot_label", "error")
+COLUMNS = ("file", "label", "camera", "time", "start", "frame", "score", "zero_shot_label", "error")
 EVENT_COLUMNS = ("previous", "since")
 # With three, a spreadsheet that expects the other decimal mark would read 0.912 as 912, and with two, 1.05 as a date.
 DECIMALS = 4
@@ -65,8 +67,14 @@ class RunTable:
             )
 
     def _cells(self, report: Report) -> dict[str, str]:
-        cells = {"time": self._time(report.time), "frame": str(report.frame), "error": as_text(report.error or "")}
-        if report.camera in self._cameras:
+        cells = {"frame": str(report.frame), "error": as_text(report.error or "")}
+        in_video = report.file.is_video if report.file else report.time <= LONGEST_VIDEO
+        when = self._number if in_video else _date
+        cells["start" if in_video else "time"] = when(report.time)
+        if in_video and report.file:  # so that it can be sorted in among the photos
+            with suppress(OSError):
+                cells["time"] = _date(Path(report.file.path).stat().st_mtime)
+        if self._cameras:
             cells["camera"] = as_text(report.camera)
         if report.file:
             cells["file"] = self._relative(Path(report.file.path))
@@ -76,7 +84,7 @@ class RunTable:
             cells |= {"label": as_text(result.label), "zero_shot_label": as_text(result.zero_shot_label)}
             cells["score"] = self._number(result.score)
         if report.since is not None:
-            cells |= {"previous": as_text(report.previous or ""), "since": self._time(report.since)}
+            cells |= {"previous": as_text(report.previous or ""), "since": when(report.since)}
         return cells
 
     def _relative(self, file: Path) -> str:
@@ -86,10 +94,6 @@ class RunTable:
         path = shown((Path(os.path.relpath(file, self._folder)) if same_drive else file).as_posix())
         return path if as_text(path) == path else f"./{path}"
 
-    def _time(self, seconds: float) -> str:
-        """A date has whole seconds: Excel shows one with a fraction as minutes alone, and saves it so."""
-        return clock(seconds) if seconds > LONGEST_VIDEO else self._number(seconds)
-
     def _number(self, value: float) -> str:
         return f"{value:.{DECIMALS}f}".replace(".", self._decimal_mark)
 
@@ -97,6 +101,11 @@ class RunTable:
         """All in quotes, as a spreadsheet may split at commas, semicolons and tabs alike."""
         csv.writer(text := io.StringIO(), delimiter=self._separator, quoting=csv.QUOTE_ALL).writerow(cells)
         return text.getvalue().encode(errors="backslashreplace")
+
+
+def _date(seconds: float) -> str:
+    """In whole seconds: Excel shows a date with a fraction as minutes alone, and saves it so."""
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
 def _missing_end(file: BinaryIO) -> bytes:

@@ -58,7 +58,7 @@ class Files(Source):
             file = SourceFile(path) if os.path.lexists(path) else None
             name = shown(path if file else hide_secrets(path))
             if kind == "video":
-                yield from video_frames(path, name, self.reading.fps, stop, self.as_camera)
+                yield from video_or_error(path, name, self.reading.fps, stop, self.as_camera)
                 continue
             try:
                 modified = Path(path).stat().st_mtime
@@ -113,11 +113,11 @@ def exif_time(image: str | bytes) -> float | None:
     return None
 
 
-def video_frames(
+def video_or_error(
     path: str, name: str, fps: float | None, stop: threading.Event, as_camera: bool = False
 ) -> Iterator[Frame]:
     """Each frame says whether it is the file's last. A pipe is no file, and its frames do not wait for the next."""
-    frames = _video_or_error(path, name, fps, stop, as_camera)
+    frames = _decoded(path, name, fps, stop, as_camera)
     if not os.path.isfile(path):  # noqa: PTH113 (unlike Path, it is False for a name that is too long)
         yield from frames
         return
@@ -127,7 +127,7 @@ def video_frames(
             yield replace(frame, file=SourceFile(path, is_video=True, ends=following is None))
 
 
-def _video_or_error(path: str, name: str, fps: float | None, stop: threading.Event, as_camera: bool) -> Iterator[Frame]:
+def _decoded(path: str, name: str, fps: float | None, stop: threading.Event, as_camera: bool) -> Iterator[Frame]:
     """A video among images costs one error line where PyAV is not installed, and not the whole run."""
     try:
         yield from video_file(path, name, fps, stop, as_camera)

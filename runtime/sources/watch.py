@@ -20,7 +20,7 @@ from bpre.runtime.imaging.pictures import read_image
 from bpre.runtime.sources.base import Frame, Reading, Source, SourceFile
 from bpre.runtime.sources.files import natural, shown, walk
 from bpre.runtime.sources.ledger import Arrival, FileStatus, Ledger
-from bpre.runtime.sources.local import exif_time, video_frames
+from bpre.runtime.sources.local import exif_time, video_or_error
 from bpre.runtime.storage import hash_file
 
 log = logging.getLogger(__name__)
@@ -138,7 +138,7 @@ class WatchedFolder(Source):
     def _video(self, arrival: Arrival, stop: threading.Event) -> Iterator[Frame]:
         """One that a restart cut short goes on where it was."""
         first = arrival.next_frame
-        for frame in video_frames(arrival.path, shown(arrival.path), self.reading.fps, stop):
+        for frame in video_or_error(arrival.path, shown(arrival.path), self.reading.fps, stop):
             if frame.number >= first:
                 is_last = not frame.file or frame.file.ends  # with no file, it has gone, and this is its error
                 yield replace(frame, on_delivered=partial(self._delivered, arrival, frame.number, is_last))

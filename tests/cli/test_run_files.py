@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -98,11 +99,11 @@ def test_a_name_that_a_spreadsheet_would_read_otherwise_is_marked_as_text(name):
 @given(st.text(st.sampled_from("a7é猫=,;\"' \t\r\n"), min_size=1, max_size=6), st.booleans())
 def test_any_name_comes_back_from_the_table(tmp_path_factory, name, decimal_comma):
     path = tmp_path_factory.mktemp("table") / "out.csv"
-    RunTable(path, [], False, decimal_comma).add(report(path.with_name(name), name, time=12.48))
+    RunTable(path, [], False, decimal_comma).add(report(path.with_name(name), name, 12.48, is_video=True))
     (row,) = rows(path, ";" if decimal_comma else ",")
     assert path.parent / row["file"] == path.with_name(name) and as_text(row["file"]) == row["file"]
     assert row["label"] == row["zero_shot_label"] == as_text(name)
-    assert (row["time"], row["score"]) == (("12,4800", "0,9120") if decimal_comma else ("12.4800", "0.9120"))
+    assert (row["start"], row["score"]) == (("12,4800", "0,9120") if decimal_comma else ("12.4800", "0.9120"))
 
 
 def test_a_table_that_exists_is_never_lost(table, card, tmp_path):
@@ -242,7 +243,8 @@ def test_a_card_becomes_a_table_and_class_folders(bpre, command, card, photos, t
     exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = "2024:05:01 21:30:05"
     for number, path in enumerate(photos[:4]):
         photo(path).save(made(card / f"10{number}" / "IMG.JPG", b""), exif=exif)
-    write_video(card / "clip.mp4", [photo(photos[0], (64, 48))] * 3)
+    clip = write_video(card / "clip.mp4", [photo(photos[0], (64, 48))] * 3)
+    os.utime(clip, (0, datetime(2024, 5, 2, 3).timestamp()))
     made(card / "cut.jpg", photos[0].read_bytes()[:2000])
     done = bpre(*command, ".", "--output", "table.csv", "--sort", "../sorted", cwd=card)
     assert done.returncode == 0, done.stderr
@@ -251,7 +253,9 @@ def test_a_card_becomes_a_table_and_class_folders(bpre, command, card, photos, t
     assert [(Path(row["file"]), row["label"]) for row in table] == [
         (Path(line["source"]), as_text(line.get("label", ""))) for line in lines
     ]
-    assert [row["time"] for row in table[:7]] == ["2024-05-01 21:30:05"] * 4 + ["0.0000", "0.1000", "0.2000"]
+    assert [(row["time"], row["start"]) for row in table[:7]] == [("2024-05-01 21:30:05", "")] * 4 + [
+        ("2024-05-02 03:00:00", start) for start in ("0.0000", "0.1000", "0.2000")
+    ]
     expected = {
         (safe_name(line.get("label", UNREADABLE)), (card / line["source"]).read_bytes())
         for line in (*lines[:5], lines[-1])
