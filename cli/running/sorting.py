@@ -158,10 +158,10 @@ def _copy(file: SourceFile, path: Path, scratch: Path) -> None:
             shutil.copyfile(file.path, scratch)
         else:
             scratch.write_bytes(file.content)
-        os.utime(scratch, ns=(modified, modified))
         with scratch.open("r+b") as written:
             os.fsync(written.fileno())
         path.touch(exist_ok=False)  # FAT has no other way to take a name only if it is free
         scratch.replace(path)
+        os.utime(path, ns=(modified, modified))  # last, as some disks' drivers set it anew on renaming
     finally:
         scratch.unlink(missing_ok=True)
