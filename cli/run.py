@@ -90,7 +90,7 @@ def run(
     from bpre.cli.running.choices import background_names, check_examples, choose_framings
     from bpre.cli.running.display import Display
     from bpre.cli.running.signals import Interruption
-    from bpre.cli.running.sorting import Sorter
+    from bpre.cli.running.sorting import FileSorter
     from bpre.cli.running.table import RunTable
     from bpre.runtime.classes import ClassLists, read_classes
     from bpre.runtime.classifier import Classifier
@@ -115,7 +115,7 @@ def run(
     if link is not None and not sort:
         raise UsageError("--link is for sorting. Add --sort DIR.")
     table = RunTable(output.expanduser(), sources, events is not None, decimal_comma) if output else None
-    sorter = Sorter(sort.expanduser(), sources, known.names, link) if sort else None
+    sorter = FileSorter(sort.expanduser(), sources, known.names, link) if sort else None
     annotator = Annotator(annotate, sources) if annotate else None
 
     states = [state, *(own_state_path(state.expanduser(), source) for source in sources)] if state else []

@@ -50,7 +50,7 @@ class _Votes:
         return sorted(earned)
 
 
-class Sorter:
+class FileSorter:
     """Nothing is made before the first file. `link` is one of `LINKS`, or None to copy."""
 
     def __init__(self, target: Path, sources: Sequence[Source], classes: Sequence[str], link: str | None) -> None:

@@ -20,7 +20,7 @@ from PIL import ExifTags, Image
 from servers import wait_for
 
 from bpre.cli.running.folder_names import folder_names, safe_name
-from bpre.cli.running.sorting import UNREADABLE, Sorter
+from bpre.cli.running.sorting import UNREADABLE, FileSorter
 from bpre.cli.running.table import RunTable
 from bpre.runtime import BpreError, Reading, UsageError
 from bpre.runtime.classes.cells import as_text
@@ -82,7 +82,9 @@ def table(card, tmp_path):
 
 @pytest.fixture
 def sorter(card, tmp_path):
-    return lambda link=None, target=tmp_path / "sorted": Sorter(target, [Files([str(card)], Reading())], CLASSES, link)
+    return lambda link=None, target=tmp_path / "sorted": FileSorter(
+        target, [Files([str(card)], Reading())], CLASSES, link
+    )
 
 
 @pytest.mark.parametrize(
@@ -213,7 +215,7 @@ def test_what_cannot_be_sorted_is_refused_at_once(sorter, card, tmp_path):
             sorter(target=target)
     for spec, reading, link in (("-", Reading(raw=(8, 8)), None), (card, Reading(watch=True), "hard")):
         with pytest.raises(UsageError):
-            Sorter(tmp_path / "sorted", choose_sources([spec], reading), CLASSES, link)
+            FileSorter(tmp_path / "sorted", choose_sources([spec], reading), CLASSES, link)
 
 
 def test_folders_keep_their_classes_names_where_they_can():
