@@ -1,6 +1,8 @@
 """`bpre build`: TensorRT engines for this device."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -10,6 +12,7 @@ from bpre.runtime.errors import BpreError, UsageError
 from bpre.runtime.model.bundle import DEFAULT_MODEL
 
 if TYPE_CHECKING:
+    from bpre.export.engines import Progress
     from bpre.runtime.model.bundle import Bundle, Variant
 
 log = logging.getLogger(__name__)
@@ -46,10 +49,10 @@ def build_if_live(bundle: "Bundle") -> None:
             log.warning("The bundle is ready, but its engines are not. %s", error)
 
 
-def _build(bundle: "Bundle", precision: str | None = None, force: bool = False) -> list[str]:
-    """A line about each engine."""
+@contextmanager
+def engine_progress() -> Iterator["Progress"]:
+    """A bar, which shows once an engine is being built."""
     from bpre.cli.console import progress
-    from bpre.export.engines import build_engines
 
     with progress() as bars:
         bar = bars.add_task("", total=100, visible=False)
@@ -58,6 +61,14 @@ def _build(bundle: "Bundle", precision: str | None = None, force: bool = False) 
             description = f"{variant.kind} engine, {variant.precision}"
             bars.update(bar, description=description, completed=int(100 * done), visible=True)
 
+        yield show
+
+
+def _build(bundle: "Bundle", precision: str | None = None, force: bool = False) -> list[str]:
+    """A line about each engine."""
+    from bpre.export.engines import build_engines
+
+    with engine_progress() as show:
         engines = build_engines(bundle, precision=precision, force=force, progress=show)
     return [
         f"{variant.kind} engine, {variant.precision}: {'built' if new else 'already built'}, "

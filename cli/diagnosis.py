@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bpre.runtime.backends import cuda_runtime
-from bpre.runtime.backends.choose import BACKENDS
+from bpre.runtime.backends.choose import BACKENDS, choose_backend
 from bpre.runtime.backends.libraries import onnxruntime, release, tensorrt
 from bpre.runtime.cores import usable_cores
 from bpre.runtime.errors import BpreError
@@ -23,7 +23,8 @@ JETPACK_CUDA = {6: 12, 7: 13}
 ONNXRUNTIMES = ("onnxruntime", "onnxruntime-gpu")  # they own the same files
 TENSORRTS = {"tensorrt-cu12": 12, "tensorrt-cu13": 13}
 CUDNNS = ("nvidia-cudnn-cu12", "nvidia-cudnn-cu13")  # so do these
-PACKAGES = ("bpre", "numpy", *ONNXRUNTIMES, "tensorrt", *TENSORRTS, *CUDNNS)
+PACKAGES = ("bpre", "numpy", *ONNXRUNTIMES, "tensorrt", *TENSORRTS, *CUDNNS, "tritonclient", "grpcio")
+TRITON = "triton"  # stands for a server among the devices, as a report must not hold its address
 NUMPY_1 = 'pip install "numpy>=1.26,<2"'
 DEVICE_FILES = Path("/dev")
 TURING = (7, 5)  # the oldest compute capability that CUDA 13 and today's TensorRT serve
@@ -56,10 +57,13 @@ class Problem(NamedTuple):
     fix: list[str]  # commands
 
 
-def examine() -> Facts:
+def examine(server: str | None = None) -> Facts:
+    """`server` is a Triton device to try as well."""
     # First, as starting CUDA loads the module where this user may do so.
     uvm_missing = (DEVICE_FILES / "nvidiactl").exists() and not (DEVICE_FILES / "nvidia-uvm").exists()
     obstacles = {name: backend.obstacle() for name, backend in reversed(BACKENDS.items())}
+    if server:
+        obstacles[TRITON] = _why_not(server)
     packages = {}
     for name in PACKAGES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -95,6 +99,14 @@ def diagnose(facts: Facts) -> list[Problem]:
     if facts.jetpack and facts.jetpack not in JETPACK_CUDA:
         return [Problem("This JetPack is too old for the GPU. Flash JetPack 6.1 or later, or use --device cpu.", [])]
     return [*_driver(facts), *_cudnn(facts), *_onnxruntime(facts), *_tensorrt(facts)]
+
+
+def _why_not(device: str) -> str | None:
+    try:
+        choose_backend(device)
+    except BpreError as error:
+        return str(error)
+    return None
 
 
 def _jetson() -> tuple[str | None, int | None]:

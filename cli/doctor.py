@@ -19,7 +19,10 @@ log = logging.getLogger(__name__)
 def doctor(
     device: Annotated[
         str | None,
-        Option(metavar="cpu|cuda|tensorrt", help="Prove this device, not the best one. Exit with 1 unless it is live."),
+        Option(
+            metavar="NAME",
+            help="Prove cpu, cuda, tensorrt or triton://HOST:PORT, not the best one. Exit with 1 unless it is live.",
+        ),
     ] = None,
     model: Annotated[
         str | None, Option(metavar="DIR", help=f"{MODEL_HELP} If it is given, exit with 1 unless its proof passes.")
@@ -34,12 +37,14 @@ def doctor(
 
     from bpre.cli.bug_report import write_report
     from bpre.cli.console import print_json, printable
-    from bpre.cli.diagnosis import diagnose, examine
+    from bpre.cli.diagnosis import TRITON, diagnose, examine
     from bpre.runtime.backends.choose import AUTO, BACKENDS, check_device_name
+    from bpre.runtime.backends.triton.address import is_triton
 
     needed = "cpu" if device is None else device
     check_device_name(needed, tuple(BACKENDS))
-    facts = examine()
+    server, needed = (needed, TRITON) if is_triton(needed) else (None, needed)
+    facts = examine(server)
     problems = diagnose(facts)
     if not as_json:  # now, as a proof may take minutes
         print(printable("\n".join(_installation_lines(facts, problems))), flush=True)

@@ -1,5 +1,7 @@
 """`bpre export`: from a backbone's weights to a bundle that a device can run."""
 
+import logging
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -7,11 +9,15 @@ import typer
 
 from bpre.models.backbones import BACKBONES
 from bpre.runtime.errors import UsageError, require
-from bpre.runtime.model.bundle import DEFAULT_MODEL, PRECISIONS, TOKENIZER, default_folder
+from bpre.runtime.model.bundle import DEFAULT_MODEL, PRECISIONS, TOKENIZER, Bundle, default_folder
+
+log = logging.getLogger(__name__)
 
 
 def export(
-    backbone: Annotated[str, typer.Option(help=f"One of {', '.join(BACKBONES)}.")] = DEFAULT_MODEL,
+    backbone: Annotated[
+        str | None, typer.Option(help=f"One of {', '.join(BACKBONES)}. The default is {DEFAULT_MODEL}.")
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(help="The bundle's folder. By default, where --model BACKBONE looks for it.")
     ] = None,
@@ -26,17 +32,65 @@ def export(
     gelu: Annotated[
         bool, typer.Option("--gelu", help="The --weights are a CLIP's with GELU (as LAION's are), not QuickGELU.")
     ] = False,
+    triton: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also write a Triton model repository, and its clients' bundle.")
+    ] = None,
+    triton_device: Annotated[
+        str | None,
+        typer.Option(metavar="cuda|tensorrt|cpu", help="How Triton is to run the encoders. The default is cuda."),
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Make --triton from this bundle, with no new export and no torch.")
+    ] = None,
 ) -> None:
     """Write a backbone's encoders as a bundle, and check each against PyTorch."""
+    from bpre.runtime.backends.choose import BACKENDS, choose_backend
+
+    for option, value, known in (
+        ("--backbone", backbone, BACKBONES),
+        ("--precision", precision, PRECISIONS),
+        ("--triton-device", triton_device, BACKENDS),
+    ):
+        if value is not None and value not in known:
+            raise UsageError(f"{option} cannot be {value!r}. Choose one of {', '.join(known)}.")
+    if not triton and (model is not None or triton_device):
+        raise UsageError("--model and --triton-device are for a Triton repository. Name its folder with --triton.")
+    if model is not None and (backbone or out or fast or weights or gelu):
+        raise UsageError("--model is exported already, so leave out --backbone, --out, --fast, --weights and --gelu.")
+    if triton and precision == "int8" and triton_device != "cpu":
+        raise UsageError("int8 is for CPUs. Add --triton-device cpu, or choose another --precision.")
+    if triton_device == "tensorrt":  # before an export that takes minutes
+        choose_backend(triton_device)
+    if model is None:
+        bundle = _export_bundle(backbone or DEFAULT_MODEL, out, precision, fast, weights, gelu)
+        print(bundle.folder, flush=True)
+    else:
+        bundle = Bundle.open(model)
+    if triton:
+        _export_repository(bundle, triton.expanduser().resolve(), triton_device or "cuda", precision)
+
+
+def _export_repository(bundle: Bundle, out: Path, device: str, precision: str | None) -> None:
+    from bpre.cli.build import engine_progress
+    from bpre.export.triton import CLIENT, MODELS, write_repository
+    from bpre.runtime.backends.choose import BACKENDS
+
+    with engine_progress() as show:
+        write_repository(bundle, out, BACKENDS[device], precision, show)
+    print(out)
+    log.info("Give Triton --model-repository %s", shlex.quote(str(out / MODELS)))
+    log.info("Give each client a copy of %s as its --model, and --device triton://HOST:8001", out / CLIENT)
+
+
+def _export_bundle(
+    backbone: str, out: Path | None, precision: str | None, fast: bool, weights: Path | None, gelu: bool
+) -> Bundle:
     from bpre.cli.build import build_if_live
     from bpre.cli.console import progress
     from bpre.runtime.backends.cpu import CPU
     from bpre.runtime.backends.libraries import onnxruntime
     from bpre.runtime.model.encoders import ImageEncoder, encode_tokens
 
-    for option, value, known in (("--backbone", backbone, BACKBONES), ("--precision", precision, PRECISIONS)):
-        if value is not None and value not in known:
-            raise UsageError(f"{option} cannot be {value!r}. Choose one of {', '.join(known)}.")
     onnxruntime()
     for module in ("torch", "open_clip", "onnx", "onnxscript"):
         require(module, "export")
@@ -60,4 +114,4 @@ def export(
         ImageEncoder(bundle, CPU)
         encode_tokens(bundle, [CPU], [[0]])
     build_if_live(bundle)
-    print(bundle.folder)
+    return bundle

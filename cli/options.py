@@ -10,6 +10,7 @@ from bpre.runtime.learning.method import METHODS
 from bpre.runtime.model.bundle import DEFAULT_MODEL
 
 MODEL_HELP = f"A bundle's folder, or an exported backbone's name. The default is {DEFAULT_MODEL}, or what is exported."
+DEVICE_HELP = "cpu, cuda, tensorrt, or a server as triton://HOST:PORT. auto takes the best that is live here."
 
 
 def _given_or_chosen(context: Context, model: str) -> str:
@@ -27,7 +28,7 @@ ClassNames = Annotated[
     Option("--classes", metavar="FILE|a,b,c", help="Class names: with commas, or in a file. May be repeated."),
 ]
 MethodName = Annotated[str, Option("--method", metavar="M", help=f"One of {', '.join(METHODS)}.")]
-DeviceName = Annotated[str, Option("--device", metavar="auto|cpu|cuda|tensorrt", help="auto takes the best live one.")]
+DeviceName = Annotated[str, Option("--device", metavar="NAME", help=DEVICE_HELP)]
 Precision = Annotated[
     str | None,
     Option("--precision", metavar="fp32|fp16|int8", help="The default is the fastest that passes the probes here."),

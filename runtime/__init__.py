@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from bpre.runtime.errors import BpreError, FrameError, UsageError
+from bpre.runtime.errors import BpreError, DeviceAwayError, FrameError, UsageError
 
 if TYPE_CHECKING:
     from bpre.runtime.classifier import Classifier
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BpreError",
     "Classifier",
+    "DeviceAwayError",
     "Example",
     "FrameError",
     "Framing",

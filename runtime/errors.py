@@ -20,6 +20,10 @@ class DamagedBundleError(BpreError):
     """A bundle's file that is not what was exported. It is for the user to mend, not to be worked around."""
 
 
+class DeviceAwayError(BpreError):
+    """The server that runs the encoders has failed a call. Nothing was learned, and the same call may pass later."""
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say which extra brings it."""
     try:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -72,6 +72,10 @@ class Backend(ABC):
             session = self.open_graph(path, dims, replay=lasts, threads=threads, lean=True, exact=exact)
         file.locate()  # again, as it may have been overwritten while it was read
         return session
+
+    def giving_up_when(self, is_stopping: Callable[[], bool]) -> AbstractContextManager[None]:
+        """In the block, a wait for another machine ends soon after `is_stopping` says so."""
+        return nullcontext()
 
     @abstractmethod
     def start(self) -> None:

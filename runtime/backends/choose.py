@@ -7,6 +7,8 @@ from bpre.runtime.backends.cpu import CPU
 from bpre.runtime.backends.cuda import CUDA
 from bpre.runtime.backends.libraries import onnxruntime
 from bpre.runtime.backends.tensorrt import TENSORRT
+from bpre.runtime.backends.triton.address import TritonAddress, is_triton
+from bpre.runtime.backends.triton.backend import Triton
 from bpre.runtime.errors import BpreError, UsageError
 
 log = logging.getLogger(__name__)
@@ -19,6 +21,9 @@ def choose_backend(name: str = AUTO) -> Backend:
     """The back end of that name, or for "auto" the best that is live."""
     check_device_name(name)
     onnxruntime()
+    if is_triton(name):
+        (remote := Triton(TritonAddress.parse(name))).start()  # its failures name their own fix
+        return remote
     if name != AUTO:
         if reason := BACKENDS[name].obstacle():
             raise BpreError(f"The device {name} is not live: {reason}. Run `bpre doctor` for the fix.")
@@ -33,5 +38,7 @@ def choose_backend(name: str = AUTO) -> Backend:
 
 
 def check_device_name(name: str, names: tuple[str, ...] = (AUTO, *BACKENDS)) -> None:
-    if name not in names:
-        raise UsageError(f"There is no device {name!r}. Choose one of: {', '.join(names)}.")
+    if is_triton(name):
+        TritonAddress.parse(name)
+    elif name not in names:
+        raise UsageError(f"There is no device {name!r}. Choose one of: {', '.join(names)}, triton://HOST:PORT.")

@@ -15,7 +15,9 @@ from bpre.runtime.backends.base import TEXT_BATCH, Backend, EncoderFile, Graph
 from bpre.runtime.backends.choose import AUTO, choose_backend
 from bpre.runtime.backends.cpu import CPU
 from bpre.runtime.backends.tensor import Tensor
-from bpre.runtime.errors import BpreError, DamagedBundleError, UsageError
+from bpre.runtime.backends.triton.backend import RemoteGraph, Triton
+from bpre.runtime.backends.triton.watch import WatchedGraph
+from bpre.runtime.errors import BpreError, DamagedBundleError, DeviceAwayError, UsageError
 from bpre.runtime.model.bundle import PROBES, Bundle, Variant
 from bpre.runtime.model.probes import Agreement
 from bpre.runtime.storage import cache_path, read_cache, write_cache
@@ -39,6 +41,8 @@ class ImageEncoder:
 
     def __init__(self, bundle: Bundle, *backends: Backend, batch: int = 1, precision: str | None = None) -> None:
         self.graph, self.variant, self.backend = open_fastest(bundle, "image", backends, batch, precision)
+        if isinstance(self.backend, Triton):
+            self.graph = WatchedGraph(functools.partial(_proven_remotely, bundle, self.variant, self.backend))
         self.precision = self.variant.precision
         self.pixels, self.embeddings = image_tensors(bundle, self.backend, batch)
         self.run = self.graph.bind({"pixels": self.pixels, "embeddings": self.embeddings})
@@ -65,7 +69,8 @@ def encode_tokens(
     """The unit embeddings (prompts, width) of unpadded prompts. The text encoder is loaded for this call alone."""
     encoder = open_fastest(bundle, "text", backends, TEXT_BATCH)
     embeddings = _embed_tokens(encoder, bundle, tokens, between_batches)
-    bundle.path(encoder.variant.file)  # raises if the file was overwritten meanwhile
+    if not isinstance(encoder.backend, Triton):
+        bundle.path(encoder.variant.file)  # raises if the file was overwritten meanwhile
     del encoder
     if trim := getattr(ctypes.pythonapi, "malloc_trim", None):  # glibc would keep the freed weights
         trim(0)
@@ -85,7 +90,7 @@ def backends_for(bundle: Bundle, name: str = AUTO, precision: str | None = None)
 
 def candidates(bundle: Bundle, kind: str, backend: Backend, precision: str | None = None) -> list[Variant]:
     """The graphs that the back end might run, fastest first."""
-    variants = bundle.variants(kind, backend.target)
+    variants = _served(bundle, kind, backend) if isinstance(backend, Triton) else bundle.variants(kind, backend.target)
     if chosen := [variant for variant in variants if precision in (None, variant.precision)]:
         return chosen
     held = ", ".join(dict.fromkeys(variant.precision for variant in variants))
@@ -151,7 +156,7 @@ def open_fastest(
     for backend, variant in itertools.product(backends, candidates(bundle, kind, best, precision)):
         try:
             encoder = _proven(bundle, variant, backend, batch)
-        except DamagedBundleError:
+        except (DamagedBundleError, DeviceAwayError):
             raise
         except BpreError as error:
             refusals.append(f"Not {variant.precision} on {backend.name}: {str(error).rstrip('.')}.")
@@ -178,6 +183,24 @@ def _proven(bundle: Bundle, variant: Variant, backend: Backend, batch: int) -> O
     if shortfall := agreement.shortfall(variant):
         raise BpreError(shortfall)
     return encoder or open_encoder(bundle, variant, backend, batch)
+
+
+def _served(bundle: Bundle, kind: str, server: Triton) -> list[Variant]:
+    if variants := [each for each in bundle.graphs if each.kind == kind and server.holds(encoder_file(bundle, each))]:
+        return variants
+    raise BpreError(
+        f"The server {server.connection.address.shown} has no {kind} encoder of {bundle.folder} ready. Triton's log "
+        "says if one failed to load. Give --model the client folder that `bpre export --triton` wrote with its models."
+    )
+
+
+def _proven_remotely(bundle: Bundle, variant: Variant, server: Triton) -> RemoteGraph:
+    """In a batch too, as the server puts even a single frame in one with other clients' frames."""
+    graph = RemoteGraph(server, encoder_file(bundle, variant))
+    for batch in (1, len(bundle.probes()["pixels"])):
+        if shortfall := probe(OpenEncoder(graph, variant, server), bundle, batch).shortfall(variant):
+            raise server.connection.failure(f"is not used, as {shortfall}. Write its repository again")
+    return graph
 
 
 def image_tensors(bundle: Bundle, backend: Backend, batch: int) -> tuple[Tensor, Tensor]:

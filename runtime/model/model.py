@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from bpre.runtime.backends.base import Backend
 from bpre.runtime.backends.choose import AUTO
 from bpre.runtime.backends.tensor import Tensor
+from bpre.runtime.backends.triton.watch import Outage, WatchedGraph
 from bpre.runtime.classes import Classes
-from bpre.runtime.errors import BpreError
+from bpre.runtime.errors import BpreError, DeviceAwayError
 from bpre.runtime.imaging.blank import Colour, blank_colour
 from bpre.runtime.imaging.framing import Framing, fit_image
 from bpre.runtime.imaging.pictures import ImageLike, Picture, decode_image, frame_errors
@@ -38,7 +40,7 @@ class Prepared:
 
 
 class Model:
-    """Once `encoder` is open, `decode`, `crop`, `encode_ahead` and `batch_size` are for any thread.
+    """Once `encoder` is open, `decode`, `crop`, `encode_ahead`, `batch_size` and `outage` are for any thread.
 
     The rest touches the device.
     """
@@ -69,6 +71,16 @@ class Model:
         encoder = vars(self).get("encoder")  # asking must not open it, which is for the device's thread alone
         can_batch = encoder and encoder.backend.batch_sizes and self.views == 1 and not self._batches_failed
         return GPU_BATCH if can_batch else 1
+
+    @property
+    def outage(self) -> Outage | None:
+        """Why and since when a remote encoder has been of no use. Meanwhile, `embed` raises DeviceAwayError."""
+        encoder = vars(self).get("encoder")
+        return encoder.graph.outage if encoder and isinstance(encoder.graph, WatchedGraph) else None
+
+    def giving_up_when(self, is_stopping: Callable[[], bool]) -> AbstractContextManager[None]:
+        """For any thread. In the block, a wait for a remote encoder ends soon after `is_stopping` says so."""
+        return self._backends[0].giving_up_when(is_stopping)
 
     def prototypes(self, classes: Classes, between_batches: Callable[[], None] = lambda: None) -> memoryview:
         """A unit vector for each class, float32 (classes, width). `between_batches` may raise to end a long wait."""
@@ -104,11 +116,14 @@ class Model:
         It may overwrite `encoder.embeddings`, as `embed` does.
         """
         pixels = {id(frame): frame.pixels for frame in frames if frame.embeddings is None}  # regions may share a frame
-        if len(pixels) < 2 or self.batch_size == 1:
+        if len(pixels) < 2 or self.batch_size == 1 or self.outage:
             return list(frames)
         try:
             self._batcher = self._batcher or Batcher(self.bundle, self.encoder)
             tickets = dict(zip(pixels, self._batcher.encode(list(pixels.values())), strict=True))
+        except DeviceAwayError:  # no fault of batches; `embed` tells of it
+            self._batcher = None
+            return list(frames)
         except BpreError as error:
             self._batcher, self._batches_failed = None, True
             reason = str(error).rstrip(".")
