@@ -8,7 +8,7 @@ from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from typing import Any, NamedTuple, TypeVar
 
-from bpre.runtime.errors import BpreError, FrameError, UsageError
+from bpre.runtime.errors import BpreError, DeviceAwayError, FrameError, UsageError
 from bpre.runtime.model.model import Model
 from bpre.runtime.pipeline.crops import Crop
 from bpre.runtime.pipeline.lanes import Crops, Job, Lane, Watched
@@ -150,6 +150,7 @@ class Pipeline:
             with ExitStack() as stack:
                 stack.callback(self._ahead.close)
                 stack.callback(on_device, self._finish)
+                stack.enter_context(self._model.giving_up_when(self._is_ending))
                 self._loop()
             if self._failure:
                 raise self._failure
@@ -159,12 +160,17 @@ class Pipeline:
             self.ended.set_result(None)
         atexit.unregister(self.close)
 
+    def _is_ending(self) -> bool:
+        return self.stopped or self._closing
+
     def _loop(self) -> None:
         turns: list[_Turn] = []
-        while not (self.stopped or self._closing):
+        while not self._is_ending():
             if not turns:
                 turns = self._gather()
                 self._encode_together(_to_encode(turns))
+                if self._model.outage:  # a live frame must not grow old behind one that waits
+                    turns.sort(key=lambda turn: not turn.frame.live)
             if turns:
                 self._take_turn(*turns.pop(0))
             elif on_device(self._has_run_out):
@@ -212,12 +218,30 @@ class Pipeline:
             camera.latest = time.monotonic(), frame.image
             delivered, answered = False, True  # a frame that no region answers is not done
             for job in jobs:
-                if report := on_device(camera.answer, frame, job):
+                try:
+                    report = self._answer(camera, frame, job)
+                except DeviceAwayError as error:  # the frame is not done
+                    if not self._is_ending():
+                        self._deliver(camera.failed(frame, FrameError(str(error))))
+                    return
+                if report:
                     self._has_answered |= report.result is not None
                     if not (delivered := self._deliver(report)):
                         break
         if delivered and frame.on_delivered:
             frame.on_delivered(answered)
+
+    def _answer(self, camera: Watched, frame: Frame, job: Job) -> Report | None:
+        """A frame that is not live has no successor, so it waits for a remote encoder to come back."""
+        while True:
+            try:
+                return on_device(camera.answer, frame, job)
+            except DeviceAwayError:
+                if frame.live or self._is_ending():
+                    raise
+            time.sleep(IDLE)
+            self._save_if_due()
+            self.heartbeat = time.monotonic()
 
     def _deliver(self, report: Report) -> bool:
         if self._closing:
