@@ -6,9 +6,11 @@ import logging
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from bpre.runtime.backends.triton.address import TritonAddress, is_triton
 from bpre.runtime.errors import BpreError, UsageError
 from bpre.runtime.sources.cameras.address import Webcam, is_address
 from bpre.runtime.sources.cameras.trust import FINGERPRINT
@@ -105,6 +107,9 @@ def _file_names(section: SiteSection, values: Values, folder: Path) -> Iterator[
 def _tell_what_is_left_out(edition: Edition, data: Path) -> None:
     if names := from_environment(edition.document.values, data):
         log.info("Not in the backup: the variables %s.", ", ".join(names))
+    with suppress(UsageError):  # a backup is made even of a site that cannot start
+        if is_triton(device := edition.plan.section.device) and TritonAddress.parse(device).files:
+            log.info("Not in the backup: the certificates that `device` names.")
     for name, camera in edition.plan.section.cameras.items():
         if (source := (camera.source or "").strip()) and not (is_address(source) or Webcam.parse(source)):
             log.info("Not in the backup: the files that the camera %s reads.", name)

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Mapping
 
-from bpre.runtime.errors import FrameError
+from bpre.runtime.errors import DeviceAwayError, FrameError
 from bpre.runtime.imaging.framing import Framing
 from bpre.runtime.imaging.pictures import ImageLike, read_image
 from bpre.runtime.pipeline.lanes import Watched
@@ -46,7 +46,15 @@ class ServedCamera:
     def frame_age(self) -> float:
         return time.monotonic() - watched.latest[0] if (watched := self.watched) and watched.latest else math.inf
 
+    @property
+    def device_trouble(self) -> str | None:
+        """Why a remote encoder answers none of its frames, once that has lasted."""
+        outage = (watched := self.watched) and watched.model.outage
+        return outage.reason if outage and time.monotonic() - outage.since > GRACE else None
+
     def why_down(self) -> str | None:
+        if self.device_trouble:
+            return "Triton is away"
         age, timeout, trouble = self.frame_age - self.plan.period, self.plan.timeout, self.source.trouble
         if self.plan.is_steady and time.monotonic() - self._error[0] < self.frame_age:
             trouble = trouble or self._error[1]
@@ -77,8 +85,10 @@ class ServedCamera:
         if not isinstance(self.source, PostedFrames):
             raise ConflictError(f"{self.name} has a source of its own. Post frames to a camera that has none.")
         check_posted(image)
-        self._posted = reports = list[Report]()
-        self.source.post(image)
+        self._check_device()
+        self._posted = taken = list[Report]()
+        number = self.source.post(image, self._check_device)
+        reports = [report for report in taken if report.frame == number]  # one that waited for Triton may come first
         if failed := next((report for report in reports if report.error), None):
             raise FrameError(failed.error)
         return reports
@@ -90,3 +100,7 @@ class ServedCamera:
         image = read_image(latest, PICTURE_SIDE, Framing(fit="pad")).copy()
         image.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
         return as_jpeg(image)
+
+    def _check_device(self) -> None:
+        if reason := self.device_trouble:
+            raise DeviceAwayError(reason)

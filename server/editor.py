@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from bpre.runtime.errors import BpreError
+from bpre.runtime.errors import BpreError, DeviceAwayError
 from bpre.server.errors import ConflictError
 from bpre.server.site import Site
 from bpre.server.sitefile.document import Values
@@ -30,6 +30,7 @@ class Editor:
         self.fault: str | None = None
         self._first = edition.plan.section
         self._glimpsed = self._tried = edition.stored
+        self._awaits_device = False  # the file's new prompts could not be encoded
         self._run(edition)
 
     def poll(self, force: bool = False) -> None:
@@ -38,6 +39,8 @@ class Editor:
             stored = self.file.read()
         except BpreError:
             stored = b""
+        if self._awaits_device and not self._site.model.outage:
+            self._awaits_device, force = False, True
         is_due = force or (stored == self._glimpsed != self._tried)
         self._glimpsed = stored
         if is_due:
@@ -57,7 +60,7 @@ class Editor:
             if is_new or was_faulty:
                 self._tell_of_reload()
         except BpreError as error:
-            self.fault = str(error)
+            self.fault, self._awaits_device = str(error), isinstance(error, DeviceAwayError)
             log.warning("%s\nThe site goes on as it was.", error)
 
     def edit(self, keys: Sequence[str], change: Edit, revision: str | None = None) -> None:

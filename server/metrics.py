@@ -30,6 +30,7 @@ class SiteCollector:
         outlets = self._site.outlets
         yield GaugeMetricFamily("bpre_site_file_ok", "0 while the site file has a fault.", not self._editor.fault)
         yield GaugeMetricFamily("bpre_disk_ok", "0 while the history's disk is full.", self._site.has_disk_room)
+        yield GaugeMetricFamily("bpre_device_ok", "0 while Triton is away.", not self._site.model.outage)
         if bridge := outlets.bridge:
             yield GaugeMetricFamily("bpre_mqtt_ok", "0 while the broker is away.", not bridge.connection.trouble)
         if webhook := outlets.webhook:

@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, suppress
 
 from bpre.runtime.classes import Classes
-from bpre.runtime.errors import FrameError
+from bpre.runtime.errors import DeviceAwayError, FrameError
 from bpre.runtime.pipeline.pipeline import Pipeline
 from bpre.runtime.pipeline.workers import on_device
 from bpre.runtime.sources.base import name_tag
@@ -92,7 +92,7 @@ class Roster:
         lane = region.rebuild(plan, *prototypes[region.key], self._save_every)
         camera.regions = {**camera.regions, lane.name: region}
         if (image := camera.latest_image) is not None and not camera.why_down():
-            with suppress(FrameError):
+            with suppress(FrameError, DeviceAwayError):
                 region.look_again(image)
         self._pipeline.add_region(camera.name, lane).result()
 

@@ -39,6 +39,7 @@ class Serving:
             tokens, listener = Tokens.of(file.data), Listener(section.http, file.folder)
             stack.callback(listener.close)
             model = on_device(Model, bundle, section.device, section.precision)
+            stack.enter_context(model.giving_up_when(self.stopping.is_set))
             site = Site(model, file.data, section.history, self.stopping)
             stack.callback(site.close)
             editor = Editor(file, self._edition, site)

@@ -5,7 +5,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -133,13 +133,15 @@ class PostedFrames(Source):
         self._posted: queue.SimpleQueue[Frame | None] = queue.SimpleQueue()
         self._numbers, self._closed = itertools.count(), threading.Event()
 
-    def post(self, image: bytes) -> None:
-        """Returns once the frame's reports have been delivered."""
-        done = threading.Event()
-        self._posted.put(Frame(self.name, next(self._numbers), time.time(), image, on_delivered=lambda _: done.set()))
+    def post(self, image: bytes, check: Callable[[], None]) -> int:
+        """Returns the frame's number, once its reports have been delivered. `check` may raise to end the wait."""
+        done, number = threading.Event(), next(self._numbers)
+        self._posted.put(Frame(self.name, number, time.time(), image, on_delivered=lambda _: done.set()))
         while not done.wait(GLANCE):
+            check()
             if self._closed.is_set():
                 raise ConflictError(f"{self.name} was changed or stopped meanwhile. Post the frame again.")
+        return number
 
     def frames(self, stop: threading.Event) -> Generator[Frame, None, None]:
         yield from iter(self._posted.get, None)

@@ -1,9 +1,7 @@
 """Keeps the broker's retained messages equal to the site's state, and takes corrections from it."""
 
-import hashlib
 import json
 import math
-import socket
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -13,7 +11,9 @@ from typing import Any
 from paho.mqtt.client import MQTTMessage, MQTTMessageInfo
 
 from bpre.runtime.learning.learner import UNKNOWN
+from bpre.runtime.sources.base import slug
 from bpre.server.mqtt import discovery
+from bpre.server.mqtt.claim import Claim
 from bpre.server.mqtt.connection import BrokerConnection
 from bpre.server.mqtt.topics import OFFLINE, ONLINE, RETAINED, Topics
 from bpre.server.sitefile.plan import LONGEST_LABEL, CameraPlan, MqttPlan
@@ -36,7 +36,8 @@ class Bridge:
         obey: Callable[[RegionKey, str | None], None],
     ) -> None:
         self.plan, self._history, self._obey = plan, history, obey
-        self._topics, self._lock = Topics(plan.section.prefix), threading.RLock()
+        self.claim = Claim(plan, history, data)
+        self._topics, self._lock = Topics(self.claim.prefix), threading.RLock()
         self._birth_topic = f"{plan.section.discovery_prefix}/status"
         self._retained: dict[str, bytes] = {}
         self._devices: dict[str, dict[str, Any]] = {}
@@ -44,14 +45,17 @@ class Bridge:
         self._announced: Announced = history.note(ANNOUNCED) or {}
         self._farewells: dict[str, MQTTMessageInfo | None] = {}  # by topic, on this connection
         self._settled_at, self._too_early = -math.inf, set[str]()
-        # The same after a restart, so that the broker ends the old connection, and sends its will, before the new one.
-        identity = hashlib.sha256(ascii((socket.gethostname(), data.resolve())).encode()).hexdigest()[:16]
-        self.connection = BrokerConnection(plan, f"bpre-{identity}", self._topics.status, self)
+        self.connection = BrokerConnection(plan, self.claim, self)
         self.announce(cameras)
         self.connection.start()
 
     def announce(self, cameras: Mapping[str, CameraPlan]) -> None:
         """Tell of these cameras, and withdraw all that was told of others."""
+        with self._lock:  # throughout, as the prefix may change
+            self._cameras = cameras
+            self._announce(cameras)
+
+    def _announce(self, cameras: Mapping[str, CameraPlan]) -> None:
         section, topics = self.plan.section, self._topics
         labels = {RegionKey(n, r): each.classes.names for n in cameras for r, each in cameras[n].regions.items()}
         devices = {
@@ -61,32 +65,31 @@ class Bridge:
             for name, camera in cameras.items()
             if section.discovery and camera.regions
         }
-        plain = [topics.status, *map(topics.availability, cameras)]
+        plain = [topics.status, topics.claim, *map(topics.availability, cameras)]
         plain += [topics.of(key, leaf) for key in labels for leaf in RETAINED]
-        with self._lock:
-            changed = {topic: device for topic, device in devices.items() if self._devices.get(topic) != device}
-            if set(changed) & set(self._devices):
-                self._settled_at = time.monotonic() + SETTLING
-            self._labels, self._devices, wanted_before = labels, devices, self._wanted
-            self._wanted = {topic: {} for topic in plain} | {topic: _platforms(each) for topic, each in devices.items()}
-            self._wanted |= {topics.of(key, "state"): dict.fromkeys(names, "") for key, names in labels.items()}
-            self._retained = {topic: payload for topic, payload in self._retained.items() if topic in self._wanted}
-            for key in labels:  # Home Assistant fails on a sensor whose state is no longer among its options
-                if not self._is_announced(key, self._retained.get(topics.of(key, "state"), b"").decode()):
-                    self.show_state(key, RegionState(), None)
-            both = {topic: self._announced.get(topic, {}) | each for topic, each in self._wanted.items()}
-            self._note_announced(self._announced | both)
-            for topic in set(wanted_before) ^ set(self._wanted):
-                self._farewells.pop(topic, None)
-            self._send_devices(changed)
-            for name in cameras:
-                if topics.availability(name) not in self._retained:
-                    self.show_availability(name, False)
+        changed = {topic: device for topic, device in devices.items() if self._devices.get(topic) != device}
+        if set(changed) & set(self._devices):
+            self._settled_at = time.monotonic() + SETTLING
+        self._labels, self._devices, wanted_before = labels, devices, self._wanted
+        self._wanted = {topic: {} for topic in plain} | {topic: _platforms(each) for topic, each in devices.items()}
+        self._wanted |= {topics.of(key, "state"): dict.fromkeys(names, "") for key, names in labels.items()}
+        self._retained = {topic: payload for topic, payload in self._retained.items() if topic in self._wanted}
+        for key in labels:  # Home Assistant fails on a sensor whose state is no longer among its options
+            if not self._is_announced(key, self._retained.get(topics.of(key, "state"), b"").decode()):
+                self.show_state(key, RegionState(), None)
+        both = {topic: self._announced.get(topic, {}) | each for topic, each in self._wanted.items()}
+        self._note_announced(self._announced | both)
+        for topic in set(wanted_before) ^ set(self._wanted):
+            self._farewells.pop(topic, None)
+        self._send_devices(changed)
+        for name in cameras:
+            if topics.availability(name) not in self._retained:
+                self.show_availability(name, False)
 
     def show_state(self, key: RegionKey, state: RegionState, picture: bytes | None) -> None:
         """The state goes last, so that whoever acts on it finds the others."""
-        topic = self._topics.of(key, "state")
         with self._lock:
+            topic = self._topics.of(key, "state")
             if not self._is_announced(key, state.label):  # the region has yet to follow an edit
                 state = RegionState()
             if picture:
@@ -122,8 +125,9 @@ class Bridge:
             if message.payload == ONLINE:
                 self._send_all()
         elif message.topic == self._topics.status:
-            if message.payload != ONLINE:  # the will of a connection that the broker took long to give up
-                self.connection.publish(self._topics.status, ONLINE)
+            # The will of a connection that the broker took long to give up, or another site that leaves the prefix.
+            if message.payload != ONLINE:
+                self._send_all()
         else:
             *_, camera, region, leaf = message.topic.split("/")
             key, text = RegionKey(camera, region), message.payload[: 8 * LONGEST_LABEL].decode(errors="replace")
@@ -141,6 +145,22 @@ class Bridge:
             while self._too_early and time.monotonic() >= self._settled_at:
                 if (topic := self._too_early.pop()) in self._retained:
                     self.connection.publish(topic, self._retained[topic])
+
+    def on_leaving(self) -> None:
+        """What it leaves behind is not cleared, as the other site may have the same topics. It must not seem live."""
+        with self._lock:
+            for name in self._cameras:
+                self.connection.publish(self._topics.availability(name), OFFLINE)
+
+    def on_moved(self) -> None:
+        with self._lock:
+            old, new = self._topics.prefix, self.claim.prefix
+            theirs = f"{old}/", f"{self.plan.section.discovery_prefix}/device/{slug(old)}_"
+            self._announced = {topic: each for topic, each in self._announced.items() if not topic.startswith(theirs)}
+            self._retained = {new + topic.removeprefix(old): payload for topic, payload in self._retained.items()}
+            self._topics = Topics(new)
+            self._too_early.clear()
+            self._announce(self._cameras)
 
     def _is_announced(self, key: RegionKey, label: str | None) -> bool:
         return not label or label in (UNKNOWN, *self._labels.get(key, ()))
@@ -162,7 +182,8 @@ class Bridge:
 
     def _send_devices(self, devices: Mapping[str, dict[str, Any]]) -> None:
         """Before them goes a farewell to each topic and component that is gone."""
-        for topic, platforms in self._announced.items():
+        # A status goes last: a site that had the same prefix then sends again all that this one has cleared.
+        for topic, platforms in sorted(self._announced.items(), key=lambda item: item[0].endswith("/status")):
             if topic not in self._wanted:
                 if self._farewells.get(topic) is None:  # Home Assistant complains of a second
                     self._farewells[topic] = self.connection.publish(topic, b"")

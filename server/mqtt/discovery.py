@@ -9,7 +9,7 @@ from bpre import __version__
 from bpre.runtime.learning.learner import UNKNOWN
 from bpre.runtime.sources.base import slug
 from bpre.server.mqtt.topics import Topics
-from bpre.server.sitefile.plan import CameraPlan
+from bpre.server.sitefile.plan import USUAL_PREFIX, CameraPlan
 from bpre.server.states import RegionKey
 
 RESERVED = ("none", "unknown", "unavailable")  # Home Assistant reads these as having no state
@@ -32,8 +32,10 @@ def device(topics: Topics, name: str, camera: CameraPlan, commands: bool) -> dic
             if commands or "command_topic" not in component:
                 identity = _unique_id(topics.prefix, name, region, role)
                 components[identity] = component | {"unique_id": identity}
+    # Sites may have cameras of the same name.
+    shown = name if topics.prefix == USUAL_PREFIX else f"{name} ({topics.prefix.removeprefix(f'{USUAL_PREFIX}/')})"
     return {
-        "device": {"identifiers": [device_id(topics, name)], "name": name, "model": "bpre", "sw_version": __version__},
+        "device": {"identifiers": [device_id(topics, name)], "name": shown, "model": "bpre", "sw_version": __version__},
         "origin": {"name": "bpre", "sw_version": __version__},
         "availability": [{"topic": topics.status}, {"topic": topics.availability(name)}],
         "availability_mode": "all",

@@ -16,6 +16,10 @@ class Topics:
     def status(self) -> str:
         return f"{self.prefix}/status"
 
+    @property
+    def claim(self) -> str:
+        return f"{self.prefix}/claim"
+
     def availability(self, camera: str) -> str:
         return f"{self.prefix}/{camera}/availability"
 

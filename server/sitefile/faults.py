@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from bpre.runtime.errors import BpreError, UsageError
+from bpre.runtime.errors import BpreError, DeviceAwayError, UsageError
 from bpre.runtime.sources.urls import hide_secrets
 
 Keys = tuple[str | int, ...]  # the way from the top of the file to a value
@@ -52,6 +52,8 @@ class Faults(list[Fault]):
     def at(self, *keys: str) -> Iterator[None]:
         try:
             yield
+        except DeviceAwayError:  # no fault of the site's
+            raise
         except BpreError as error:
             self.append(Fault(keys, str(error)))
 

@@ -12,6 +12,8 @@ from typing import Any
 import httpx
 from pydantic import ValidationError
 
+from bpre.runtime.backends.choose import check_device_name
+from bpre.runtime.backends.triton.address import TritonAddress, is_triton
 from bpre.runtime.classes import Classes, read_classes
 from bpre.runtime.classes.files import SUFFIXES
 from bpre.runtime.errors import UsageError
@@ -32,6 +34,7 @@ from bpre.server.sitefile.schema import (
 from bpre.server.sources import SourcePlan
 
 HOLD = 2.0  # seconds
+USUAL_PREFIX = "bpre"  # of the topics of a site that names none
 LONGEST_NAME = 64
 LONGEST_LABEL = 240  # Home Assistant takes 255 characters, and some labels are shown with a note
 NOT_TEXT = ("Cc", "Cs", "Cn", "Co", "Zl", "Zp")  # Unicode's categories; a broker hangs up on some of these
@@ -103,6 +106,10 @@ class Planner:
             webhook = self._webhook(section.webhook) if section.webhook else None
         with self._faults.at("http", "certificate"):
             self._load_identity(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), section.http.certificate, section.http.key)
+        with self._faults.at("device"):
+            check_device_name(section.device)
+            if is_triton(section.device):  # its certificates are beside the site file, wherever bpre is started
+                section = section.model_copy(update={"device": str(TritonAddress.parse(section.device, self._folder))})
         if self._faults:
             raise FaultyError(self._faults)
         return SitePlan(section, {name: camera for name, camera in cameras.items() if camera}, mqtt, webhook)
@@ -171,10 +178,10 @@ class Planner:
                 raise UsageError("MQTT sends a password only with a username. Add that.")
         for key in ("prefix", "discovery_prefix"):
             with self._faults.at("mqtt", key):
-                for level in getattr(mqtt, key).split("/"):
+                for level in (getattr(mqtt, key) or USUAL_PREFIX).split("/"):
                     check_name(level)
         with self._faults.at("mqtt", "prefix"):
-            if mqtt.prefix == mqtt.discovery_prefix:
+            if (mqtt.prefix or USUAL_PREFIX) == mqtt.discovery_prefix:
                 raise UsageError("This would share its status topic with Home Assistant. Choose another, such as bpre.")
         with self._faults.at("mqtt", "ca"):
             if bool(mqtt.ca or mqtt.certificate or mqtt.port == 8883) if mqtt.tls is None else mqtt.tls:

@@ -104,7 +104,7 @@ class MqttSection(Section):
     ca: str | None = None
     certificate: str | None = None
     key: str | None = None
-    prefix: str = "bpre"
+    prefix: str | None = None
     discovery: bool = True
     discovery_prefix: str = "homeassistant"
     commands: bool = True
@@ -129,7 +129,7 @@ class HistorySection(Section):
 class SiteSection(Section):
     version: int = Field(default=VERSION, ge=1)
     model: str | None = None
-    device: Literal["auto", "cpu", "cuda", "tensorrt"] = "auto"
+    device: str = "auto"
     precision: Literal["fp32", "fp16", "int8"] | None = None
     data: str = "bpre-data"
     save_every: float | None = Field(default=None, ge=1)

@@ -34,7 +34,7 @@ class RegionReply(ApiModel):
     blank: bool
     """The view is black, white or blocked, so the label is unknown."""
     available: bool
-    """False while the camera is down. The label is then the last that held."""
+    """False while the camera is down, or Triton is away. The label is then the last that held."""
     frame: str | None
     """The latest frame's id."""
     classes: list[str]
@@ -165,9 +165,11 @@ class SiteReply(ApiModel):
     version: str
     model: str
     device: str
+    mqtt_prefix: str | None
+    """What its topics begin with, which is not bpre if another site has that."""
     role: str
     """What this token may do: full or read."""
     revision: str
     """Of the site file. Send it as If-Match, and an edit is refused if the file has changed since."""
     troubles: dict[str, str]
-    """What is wrong now with the site file, the disk, MQTT or the webhook."""
+    """What is wrong now with a remote device, the site file, the disk, MQTT or the webhook."""

@@ -29,7 +29,9 @@ def status_routes(site: Site, editor: Editor) -> APIRouter:
     @routes.get("/api/site")
     async def get_site(request: Request) -> SiteReply:
         bridge, webhook = site.outlets.bridge, site.outlets.webhook
+        outage = site.model.outage
         troubles = {
+            "device": outage and outage.reason,
             "file": editor.fault,
             "disk": None if site.has_disk_room else "the disk is full",
             "mqtt": bridge and bridge.connection.trouble,
@@ -39,6 +41,7 @@ def status_routes(site: Site, editor: Editor) -> APIRouter:
             version=__version__,
             model=site.model.bundle.backbone,
             device=site.model.backend.name,
+            mqtt_prefix=bridge.claim.prefix if bridge else None,
             role=request.state.role,
             revision=editor.edition.revision,
             troubles={part: trouble for part, trouble in troubles.items() if trouble},

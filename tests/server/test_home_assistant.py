@@ -20,7 +20,7 @@ import pytest
 from filelock import FileLock
 from media import photo
 from servers import FakeCamera, jpeg, wait_for
-from sites import GATE, GATE_CLASSES, Broker, Subscriber, gate_site, path_of
+from sites import GATE, GATE_CLASSES, Broker, Served, Subscriber, gate_site, path_of
 
 pytestmark = pytest.mark.slow
 
@@ -213,6 +213,28 @@ def test_entities_follow_each_edit(served, home, mqtt, pictures):
         site.start()
         home.wait_for_regions({"drive": ["gate"]})
         home.wait_for(state=site.post(pictures["open"])[0]["label"], options=["open", "closed"])
+
+
+def test_two_sites_with_the_same_names_have_entities_of_their_own(served, home, mqtt, pictures, tmp_path):
+    (tmp_path / "south").mkdir()
+    with home, served(gate_site(top=mqtt)) as north:
+        north.teach_gate(pictures)
+        north.post(pictures["open"])
+        sensor = home.wait_for(state="open")["id"]
+        with Served(tmp_path / "south", north.bundle, gate_site(top=mqtt)) as south:
+            south.teach_gate(pictures)
+            south.post(pictures["closed"])
+            (other,) = wait_for(lambda: set(home.ask("devices")) - {"drive"})
+            home.wait_for_regions({"drive": ["gate"], other: ["gate"]})
+            assert home.wait_for(camera=other, state="closed")["id"] != sensor
+            home.ask("call", "button.press", {"entity_id": home.entity("gate undo correction", other)["id"]})
+            wait_for(lambda: len(south.get(f"{GATE}/examples")) == 1)
+            south.stop(signal.SIGKILL)
+            home.wait_for(camera=other, state="unavailable")
+            south.start().call("DELETE", "/api/cameras/drive")
+            home.wait_for_regions({"drive": ["gate"]})
+        states = home.ask("changes", sensor)
+        assert states[states.index("open") :] == ["open"] and len(north.get(f"{GATE}/examples")) == 2
 
 
 def test_all_is_right_after_each_part_has_been_away(served, home, broker, mqtt, views, pictures):

@@ -108,7 +108,7 @@ def test_home_assistant_is_told_of_each_change_and_of_all_when_it_starts(served,
             listening.publish("homeassistant/status", "online")
             wait_for(lambda: devices(listening) == told and "bpre/Küche 1/pot/state" in listening.latest)
             site.call("PUT", "/api/regions/Küche 1/pot", json={"classes": ["c", "d"]})
-            wait_for(lambda: listening.latest["bpre/Küche 1/pot/state"] in (b"c", b"d"))
+            wait_for(lambda: listening.latest.get("bpre/Küche 1/pot/state") in (b"c", b"d"))
             news = [
                 topic for topic, payload, _ in listening.messages if payload in (b"c", b"d") or b'["c", "d"]' in payload
             ]

@@ -8,6 +8,7 @@ import { regionView } from "./region.js";
 import { undoLast } from "./toast.js";
 
 const TROUBLES = {
+  device: (text) => `No frame is being answered. ${text}`,
   file: (text) => `The site file has a fault, so the site runs as it was before.\n${text}`,
   disk: () => "The disk is full, so corrections and pictures cannot be stored. Free some space.",
   mqtt: (text) => `The MQTT broker: ${text}.`,
