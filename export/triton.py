@@ -70,11 +70,13 @@ def model_config(bundle: Bundle, variant: Variant, backend: Backend) -> str:
             "}",
         ]
     else:
+        # Triton's onnxruntime back end refuses a size for an output's dimension that the graph leaves free.
+        rows = TEXT_BATCH if backend is TENSORRT else -1
         lines += [
             "max_batch_size: 0",
             _tensor("input", "tokens", "INT32", TEXT_BATCH, bundle.text.context_length),
             _tensor("input", "ends", "INT32", TEXT_BATCH),
-            _tensor("output", OUTPUT, "FP32", TEXT_BATCH, bundle.width),
+            _tensor("output", OUTPUT, "FP32", rows, bundle.width),
         ]
     return "\n".join(lines) + "\n"
 

@@ -24,6 +24,7 @@ MANIFEST = "bundle.json"
 PROBES = "probes.safetensors"
 TOKENIZER = "tokenizer.json"
 MEND = "Copy the whole bundle again, or export it again. If it has just been replaced, start bpre again."
+USE_TRITON = "It has no encoders, as a Triton client's bundle. Name the server with --device, or give a whole one."
 
 Size = Annotated[int, msgspec.Meta(ge=1, le=8192)]
 Factor = Annotated[float, msgspec.Meta(ge=1, le=10_000)]
@@ -146,7 +147,8 @@ class Bundle:
                 return
             found = hash_file(path)
         except OSError as error:
-            raise DamagedBundleError(f"Cannot read {path}: {error.strerror}. {MEND}") from error
+            fix = USE_TRITON if file.endswith(".onnx") and not any(self.folder.glob("*.onnx")) else MEND
+            raise DamagedBundleError(f"Cannot read {path}: {error.strerror}. {fix}") from error
         if found != self.hashes[file]:
             raise DamagedBundleError(
                 f"{path} is damaged or belongs to another export: its hash is not the manifest's. {MEND}"

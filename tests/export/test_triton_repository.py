@@ -10,9 +10,9 @@ import tensorrt_double
 
 from bpre.cli.export import export
 from bpre.export.triton import write_repository
+from bpre.runtime import BpreError, Classifier, UsageError
 from bpre.runtime.backends.choose import BACKENDS
 from bpre.runtime.backends.tensorrt import PROFILES, EngineFile
-from bpre.runtime.errors import UsageError
 from bpre.runtime.model.bundle import Bundle
 from bpre.runtime.model.encoders import encoder_file
 
@@ -53,6 +53,7 @@ def test_each_configuration_describes_its_graph(name, device, precisions, reques
             assert (told.name, schema.DataType.Name(told.data_type)) == (value.name, TYPES[tensor.elem_type])
             dims = [-1] * bool(config.max_batch_size) + list(told.dims)  # a batch's size must be free in the graph
             assert all((dim.dim_value or size) == size for dim, size in zip(tensor.shape.dim, dims, strict=True))
+        assert dims == [dim.dim_value or -1 for dim in tensor.shape.dim]  # the output's, which must be exactly so
 
 
 def test_engines_are_the_proved_ones_and_their_profile_takes_every_batch(gpu_double, tiny_bundle, tmp_path):
@@ -77,6 +78,8 @@ def test_writing_again_replaces_the_bundles_own_models_and_keeps_the_others(tiny
         "tokenizer.json",
     }
     assert Bundle.open(tmp_path / "client").hashes == Bundle.open(tiny_bundle).hashes
+    with pytest.raises(BpreError, match="Name the server with --device"):
+        Classifier(tmp_path / "client", "a,b", device="cpu")
 
 
 def test_a_whole_bundle_is_never_taken_for_the_client_folder(tiny_bundle, tmp_path):
