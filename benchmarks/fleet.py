@@ -81,7 +81,8 @@ def main() -> None:
             print_row("A call", cpu_milliseconds(lambda: embeddings.extend(map(classifier.embed, frames)), len(frames)))
             measure_regions(classifier, embeddings, folder)
             with Relay(triton.port) as relay:
-                site = f"device: triton://{relay.host}?timeout=50\ncameras: {{a: {{regions: {{b: {{classes: {CLASSES}}}}}}}}}"
+                cameras = {"a": {"regions": {"b": {"classes": CLASSES}}}}
+                site = f"device: triton://{relay.host}?timeout=50\ncameras: {cameras}"
                 with Served(folder, folder / CLIENT, site) as served:
                     before = relay.passed
                     for photo in image_files(PHOTOS):

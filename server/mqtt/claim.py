@@ -136,7 +136,7 @@ class Claim:
         client.publish(Topics(self.prefix).claim, msgspec.json.encode(self._rank), qos=1, retain=True)
 
 
-def _read_rank(payload: bytes) -> Rank | None:
+def _read_rank(payload: bytes | bytearray) -> Rank | None:
     with suppress(ValueError, RecursionError, msgspec.DecodeError):  # anyone may publish there
         return msgspec.json.decode(payload, type=Rank)
     return None
