@@ -62,6 +62,7 @@ class Claim:
         self._heard: queue.SimpleQueue[MQTTMessage] = queue.SimpleQueue()
         if self._named:
             self._holding = Holding(self._named, NAMED, self._broker, self._place)
+            history.set_note(NOTE, None)  # another site may now take the one that it held
         else:
             self._holding = msgspec.convert(history.note(NOTE), Holding | None) or self._new_holding(USUAL_PREFIX)
 

@@ -4,7 +4,7 @@ import pytest
 from media import photo
 from PIL import Image
 from servers import jpeg
-from sites import Served
+from sites import Broker, Served
 
 
 @pytest.fixture(scope="session")
@@ -18,6 +18,12 @@ def views(photos):
 @pytest.fixture(scope="session")
 def pictures(views):
     return {name: jpeg(image) for name, image in views.items()}
+
+
+@pytest.fixture
+def broker(tmp_path):
+    with Broker(tmp_path) as broker:
+        yield broker
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ import pytest
 from filelock import FileLock
 from media import photo
 from servers import FakeCamera, jpeg, wait_for
-from sites import GATE, GATE_CLASSES, Broker, Served, Subscriber, gate_site, path_of
+from sites import GATE, GATE_CLASSES, Served, Subscriber, gate_site, path_of
 
 pytestmark = pytest.mark.slow
 
@@ -104,12 +104,6 @@ class HomeAssistant:
 
     def picture(self):
         return base64.b64decode(self.ask("picture", self.entity("gate picture")["id"]))
-
-
-@pytest.fixture
-def broker(tmp_path):
-    with Broker(tmp_path) as broker:
-        yield broker
 
 
 @pytest.fixture

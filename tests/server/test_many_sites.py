@@ -7,15 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from servers import wait_for
-from sites import GATE, Broker, Served, Subscriber, gate_site
+from sites import GATE, Served, Subscriber, gate_site
 
 YARD = "  yard: {regions: {bin: {classes: [a, b]}}}\n"
-
-
-@pytest.fixture
-def broker(tmp_path):
-    with Broker(tmp_path) as broker:
-        yield broker
 
 
 @pytest.fixture
