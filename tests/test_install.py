@@ -1,24 +1,23 @@
-"""bpre installs outside its checkout, and then runs a copied bundle with no torch and no network."""
+"""bpre installs outside its checkout, and then runs a copied bundle with no torch and no network.
+
+For the machines that are not here, its extras are resolved against the package index, and nothing is installed.
+"""
 
 import json
 import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
+from typing import NamedTuple
 
 import pytest
+from installing import ROOT, build_wheel, check, program
 from media import photo, write_video
+from packaging.requirements import Requirement
+from packaging.version import Version
 from sites import Served, gate_site
 
-ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.install
-
-
-def check(*command, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def environment(folder, requirement):
@@ -28,8 +27,7 @@ def environment(folder, requirement):
 
 
 def test_a_wheel_for_a_device_runs_offline(tmp_path, tiny_bundle, photos):
-    check(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT, cwd=tmp_path)
-    programs = environment(tmp_path, f"{next(tmp_path.glob('*.whl'))}[cpu,serve]")
+    programs = environment(tmp_path, f"{build_wheel(tmp_path)}[cpu,serve]")
     importable = "from importlib.util import find_spec; print(*filter(find_spec, 'bpre torch cli runtime'.split()))"
     assert check(programs / "python", "-c", importable, cwd=tmp_path).split() == ["bpre"]
 
@@ -68,3 +66,103 @@ def test_a_bare_install_from_git_names_the_extra_to_add(tmp_path, tiny_bundle, p
         assert (done.returncode, done.stdout) == (1, "") and "[cpu]" in done.stderr and "Traceback" not in done.stderr
     done = subprocess.run([programs / "bpre", "serve"], capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 1 and "[serve]" in done.stderr
+
+
+class Machine(NamedTuple):
+    processor: str
+    glibc: str
+    python: str
+    kernel: str
+
+
+JETPACK_6 = Machine("aarch64", "2_35", "3.10", "5.15.148-tegra")
+JETPACK_7 = Machine("aarch64", "2_39", "3.12", "6.8.12-tegra")
+PI_BOOKWORM = Machine("aarch64", "2_36", "3.11", "6.12.47+rpt-rpi-2712")
+PI_TRIXIE = Machine("aarch64", "2_40", "3.13", "6.12.47+rpt-rpi-v8")  # its glibc is 2.41, for which uv has no name
+UBUNTU_22 = Machine("x86_64", "2_35", "3.10", "5.15.0-160-generic")
+NEWEST_PYTHON = UBUNTU_22._replace(python=(ROOT / ".python-version").read_text().strip())
+RUNTIME_EXTRAS = {"cpu", "gpu", "gpu-cu12", "jetson"}  # each chooses an onnxruntime, so a user takes one
+
+
+@pytest.fixture(scope="module")
+def project():
+    return pytest.importorskip("tomllib").loads((ROOT / "pyproject.toml").read_text())["project"]
+
+
+@pytest.fixture(scope="module")
+def device_extras(project):
+    """Those that can stand beside any onnxruntime."""
+    return set(project["optional-dependencies"]) - RUNTIME_EXTRAS - {"export", "dev"}
+
+
+def resolve(project, machine, *extras):
+    """Each package's version, as `pip install -c constraints.txt` would choose there if it could compile nothing."""
+    facts = {
+        "platform_machine": machine.processor,
+        "platform_release": machine.kernel,
+        "python_version": machine.python,
+        "python_full_version": f"{machine.python}.0",
+        "sys_platform": "linux",
+    }
+    lines = project["dependencies"] + [line for extra in extras for line in project["optional-dependencies"][extra]]
+    # uv leaves another machine's platform_release empty, and so would take a Jetson for a PC.
+    wanted = [each for each in map(Requirement, lines) if not each.marker or each.marker.evaluate(facts)]
+    for requirement in wanted:
+        requirement.marker = None
+        if requirement.name.startswith("tensorrt-cu"):  # only this part of it is a wheel on PyPI
+            requirement.name += "-bindings"
+    target = ["--python-platform", f"{machine.processor}-manylinux_{machine.glibc}", "--python-version", machine.python]
+    options = ["-c", ROOT / "constraints.txt", "--only-binary", ":all:", "--no-header", "--no-annotate"]
+    pins = check(program("uv"), "pip", "compile", "-", *target, *options, input="\n".join(map(str, wanted)))
+    return {name: Version(version) for name, version in (pin.split("==") for pin in pins.split())}
+
+
+def named(versions, *starts):
+    return {name for name in versions if name.startswith(starts)}
+
+
+def nvidias(versions):
+    return named(versions, "nvidia", "cuda", "tensorrt")
+
+
+@pytest.mark.parametrize("machine", [PI_BOOKWORM, PI_TRIXIE, JETPACK_6, JETPACK_7, UBUNTU_22, NEWEST_PYTHON], ids=str)
+def test_a_cpu_has_wheels_for_every_extra_and_torch_comes_only_with_export(project, device_extras, machine):
+    lean, whole = (resolve(project, machine, "cpu", *device_extras, *more) for more in ([], ["export"]))
+    assert named(lean, "onnxruntime") == named(whole, "onnxruntime") == {"onnxruntime"}
+    assert not named(lean, "torch") and not nvidias(lean) and "torch" in whole
+
+
+@pytest.mark.parametrize(
+    ("machine", "extra", "cuda"),
+    [(NEWEST_PYTHON, "gpu", 13), (NEWEST_PYTHON, "gpu-cu12", 12), (UBUNTU_22, "gpu", 12), (UBUNTU_22, "gpu-cu12", 12)],
+    ids=str,
+)
+def test_a_pc_gets_one_onnxruntime_and_one_cuda(project, device_extras, machine, extra, cuda):
+    versions = resolve(project, machine, extra, *device_extras)
+    assert named(versions, "onnxruntime", "torch") == {"onnxruntime-gpu"}
+    assert named(versions, "nvidia-cudnn", "tensorrt") == {f"nvidia-cudnn-cu{cuda}", f"tensorrt-cu{cuda}-bindings"}
+    assert [versions[name].major for name in named(versions, "nvidia-cuda-runtime")] == [cuda]
+
+
+def test_with_cuda_13_export_brings_no_second_cudnn(project):
+    versions = resolve(project, NEWEST_PYTHON, "gpu", "export")
+    assert named(versions, "onnxruntime", "nvidia-cudnn") == {"onnxruntime-gpu", "nvidia-cudnn-cu13"}
+    assert versions["onnxruntime-gpu"] == resolve(project, NEWEST_PYTHON, "gpu")["onnxruntime-gpu"]
+
+
+def test_jetpack_6_gets_numpy_1_and_keeps_its_own_onnxruntime(project, device_extras):
+    for others in ([], device_extras):
+        versions = resolve(project, JETPACK_6, "jetson", *others)
+        assert versions["numpy"].release[:2] == (1, 26)
+        assert not named(versions, "onnxruntime", "torch") and not nvidias(versions)
+
+
+def test_jetpack_7_gets_an_onnxruntime_with_kernels_for_it(project, device_extras):
+    versions = resolve(project, JETPACK_7, "jetson", *device_extras)
+    assert named(versions, "onnxruntime", "torch") == {"onnxruntime-gpu"} and not nvidias(versions)
+    assert versions["onnxruntime-gpu"] >= Version("1.32")
+
+
+@pytest.mark.parametrize("machine", [JETPACK_6, JETPACK_7], ids=str)
+def test_a_pcs_extras_replace_nothing_on_a_jetson(project, machine):
+    assert resolve(project, machine, "gpu", "gpu-cu12") == resolve(project, machine)
