@@ -74,6 +74,9 @@ class Machine(NamedTuple):
     python: str
     kernel: str
 
+    def __str__(self):
+        return "-".join(self)
+
 
 JETPACK_6 = Machine("aarch64", "2_35", "3.10", "5.15.148-tegra")
 JETPACK_7 = Machine("aarch64", "2_39", "3.12", "6.8.12-tegra")
@@ -82,6 +85,13 @@ PI_TRIXIE = Machine("aarch64", "2_40", "3.13", "6.12.47+rpt-rpi-v8")  # its glib
 UBUNTU_22 = Machine("x86_64", "2_35", "3.10", "5.15.0-160-generic")
 NEWEST_PYTHON = UBUNTU_22._replace(python=(ROOT / ".python-version").read_text().strip())
 RUNTIME_EXTRAS = {"cpu", "gpu", "gpu-cu12", "jetson"}  # each chooses an onnxruntime, so a user takes one
+# PyPI's own lifetimes. A mirror may give none, and would then be asked for every page at each resolution.
+ASK_ONCE = """
+[[index]]
+url = "https://pypi.org/simple"
+default = true
+cache-control = { api = "max-age=600", files = "max-age=365000000, immutable" }
+"""
 
 
 @pytest.fixture(scope="module")
@@ -95,8 +105,27 @@ def device_extras(project):
     return set(project["optional-dependencies"]) - RUNTIME_EXTRAS - {"export", "dev"}
 
 
-def resolve(project, machine, *extras):
-    """Each package's version, as `pip install -c constraints.txt` would choose there if it could compile nothing."""
+@pytest.fixture(scope="module")
+def resolve(project, tmp_path_factory):
+    """A call that gives each package's version, as `pip install -c constraints.txt` would choose with no compiler."""
+    (settings := tmp_path_factory.mktemp("uv") / "uv.toml").write_text(ASK_ONCE)
+    command = [program("uv"), "pip", "compile", "-", "--config-file", settings, "-c", ROOT / "constraints.txt"]
+    command += ["--only-binary", ":all:", "--no-header", "--no-annotate", "--python", sys.executable]
+
+    def versions(machine, *extras):
+        lines = [
+            *project["dependencies"],
+            *(line for name in extras for line in project["optional-dependencies"][name]),
+        ]
+        target = ["--python-platform", f"{machine.processor}-manylinux_{machine.glibc}", "--python-version"]
+        pins = check(*command, *target, machine.python, input="\n".join(needed_on(machine, lines)))
+        return {name: Version(version) for name, version in (pin.split("==") for pin in pins.split())}
+
+    return versions
+
+
+def needed_on(machine, lines):
+    """Markers are settled here, as uv leaves platform_release empty, and would take a Jetson for a PC."""
     facts = {
         "platform_machine": machine.processor,
         "platform_release": machine.kernel,
@@ -104,17 +133,12 @@ def resolve(project, machine, *extras):
         "python_full_version": f"{machine.python}.0",
         "sys_platform": "linux",
     }
-    lines = project["dependencies"] + [line for extra in extras for line in project["optional-dependencies"][extra]]
-    # uv leaves another machine's platform_release empty, and so would take a Jetson for a PC.
-    wanted = [each for each in map(Requirement, lines) if not each.marker or each.marker.evaluate(facts)]
-    for requirement in wanted:
-        requirement.marker = None
-        if requirement.name.startswith("tensorrt-cu"):  # only this part of it is a wheel on PyPI
-            requirement.name += "-bindings"
-    target = ["--python-platform", f"{machine.processor}-manylinux_{machine.glibc}", "--python-version", machine.python]
-    options = ["-c", ROOT / "constraints.txt", "--only-binary", ":all:", "--no-header", "--no-annotate"]
-    pins = check(program("uv"), "pip", "compile", "-", *target, *options, input="\n".join(map(str, wanted)))
-    return {name: Version(version) for name, version in (pin.split("==") for pin in pins.split())}
+    for requirement in map(Requirement, lines):
+        if not requirement.marker or requirement.marker.evaluate(facts):
+            requirement.marker = None
+            if requirement.name.startswith("tensorrt-cu"):  # only this part of it is a wheel on PyPI
+                requirement.name += "-bindings"
+            yield str(requirement)
 
 
 def named(versions, *starts):
@@ -126,8 +150,8 @@ def nvidias(versions):
 
 
 @pytest.mark.parametrize("machine", [PI_BOOKWORM, PI_TRIXIE, JETPACK_6, JETPACK_7, UBUNTU_22, NEWEST_PYTHON], ids=str)
-def test_a_cpu_has_wheels_for_every_extra_and_torch_comes_only_with_export(project, device_extras, machine):
-    lean, whole = (resolve(project, machine, "cpu", *device_extras, *more) for more in ([], ["export"]))
+def test_a_cpu_has_wheels_for_every_extra_and_torch_comes_only_with_export(resolve, device_extras, machine):
+    lean, whole = (resolve(machine, "cpu", *device_extras, *more) for more in ([], ["export"]))
     assert named(lean, "onnxruntime") == named(whole, "onnxruntime") == {"onnxruntime"}
     assert not named(lean, "torch") and not nvidias(lean) and "torch" in whole
 
@@ -137,32 +161,32 @@ def test_a_cpu_has_wheels_for_every_extra_and_torch_comes_only_with_export(proje
     [(NEWEST_PYTHON, "gpu", 13), (NEWEST_PYTHON, "gpu-cu12", 12), (UBUNTU_22, "gpu", 12), (UBUNTU_22, "gpu-cu12", 12)],
     ids=str,
 )
-def test_a_pc_gets_one_onnxruntime_and_one_cuda(project, device_extras, machine, extra, cuda):
-    versions = resolve(project, machine, extra, *device_extras)
+def test_a_pc_gets_one_onnxruntime_and_one_cuda(resolve, device_extras, machine, extra, cuda):
+    versions = resolve(machine, extra, *device_extras)
     assert named(versions, "onnxruntime", "torch") == {"onnxruntime-gpu"}
     assert named(versions, "nvidia-cudnn", "tensorrt") == {f"nvidia-cudnn-cu{cuda}", f"tensorrt-cu{cuda}-bindings"}
     assert [versions[name].major for name in named(versions, "nvidia-cuda-runtime")] == [cuda]
 
 
-def test_with_cuda_13_export_brings_no_second_cudnn(project):
-    versions = resolve(project, NEWEST_PYTHON, "gpu", "export")
+def test_with_cuda_13_export_brings_no_second_cudnn(resolve):
+    versions = resolve(NEWEST_PYTHON, "gpu", "export")
     assert named(versions, "onnxruntime", "nvidia-cudnn") == {"onnxruntime-gpu", "nvidia-cudnn-cu13"}
-    assert versions["onnxruntime-gpu"] == resolve(project, NEWEST_PYTHON, "gpu")["onnxruntime-gpu"]
+    assert versions["onnxruntime-gpu"] == resolve(NEWEST_PYTHON, "gpu")["onnxruntime-gpu"]
 
 
-def test_jetpack_6_gets_numpy_1_and_keeps_its_own_onnxruntime(project, device_extras):
+def test_jetpack_6_gets_numpy_1_and_keeps_its_own_onnxruntime(resolve, device_extras):
     for others in ([], device_extras):
-        versions = resolve(project, JETPACK_6, "jetson", *others)
+        versions = resolve(JETPACK_6, "jetson", *others)
         assert versions["numpy"].release[:2] == (1, 26)
         assert not named(versions, "onnxruntime", "torch") and not nvidias(versions)
 
 
-def test_jetpack_7_gets_an_onnxruntime_with_kernels_for_it(project, device_extras):
-    versions = resolve(project, JETPACK_7, "jetson", *device_extras)
+def test_jetpack_7_gets_an_onnxruntime_with_kernels_for_it(resolve, device_extras):
+    versions = resolve(JETPACK_7, "jetson", *device_extras)
     assert named(versions, "onnxruntime", "torch") == {"onnxruntime-gpu"} and not nvidias(versions)
     assert versions["onnxruntime-gpu"] >= Version("1.32")
 
 
 @pytest.mark.parametrize("machine", [JETPACK_6, JETPACK_7], ids=str)
-def test_a_pcs_extras_replace_nothing_on_a_jetson(project, machine):
-    assert resolve(project, machine, "gpu", "gpu-cu12") == resolve(project, machine)
+def test_a_pcs_extras_replace_nothing_on_a_jetson(resolve, machine):
+    assert resolve(machine, "gpu", "gpu-cu12") == resolve(machine)
