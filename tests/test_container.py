@@ -22,6 +22,7 @@ from servers import Server, free_port, reply, wait_for
 from sites import Subscriber
 
 DEPLOY = ROOT / "deploy"
+PYTHON = (ROOT / ".python-version").read_text().strip()
 PASSWORD = "-a $pass:word"
 TABLE = "/api/regions/sample/table"
 
@@ -84,7 +85,7 @@ def test_the_settings_choose_stages_and_arguments_that_the_dockerfile_has(compos
         assert build["args"]["TARGET"] in re.findall(r"(?m)^FROM .* AS (\w+)", dockerfile)
     assert builds[0]["additional_contexts"] == {"model": str(tmp_path / "a model")} and " AS model\n" in dockerfile
     assert "model" not in builds[1]["additional_contexts"]
-    assert f":{(ROOT / '.python-version').read_text().strip()}-slim" in dockerfile
+    assert f":{PYTHON}-slim" in dockerfile
 
 
 def test_the_broker_needs_a_password_and_lets_in_no_one_without_it(compose, tmp_path):
@@ -126,28 +127,31 @@ class Buildah:
         return check(*self.command, *arguments, env=self.env, **options).strip()
 
 
-@pytest.fixture(scope="module")
-def buildah(request, tmp_path_factory):
-    """It has the image `base`, which stands in for Python's own: Debian, with conda-forge's Python in /usr/local."""
+@pytest.fixture
+def buildah(request, tmp_path):
+    """pytest's cache keeps its store, with the image `base`."""
     if os.geteuid():
         pytest.skip("debootstrap needs root")
-    buildah, version = Buildah(tmp_path_factory.mktemp("buildah")), (ROOT / ".python-version").read_text().strip()
-    if not (files := request.config.cache.mkdir("bases") / f"trixie-{version}").exists():
-        shutil.rmtree(part := files.with_name("part"), ignore_errors=True)
-        check(program("debootstrap"), "--variant=minbase", "trixie", part)
-        place = ["-p", part / "usr/local", "--relocate-prefix", "/usr/local", "--always-copy"]
-        shutil.rmtree(part / "usr/local")
-        check(program("micromamba"), "create", "-qy", *place, "-c", "conda-forge", f"python={version}", "pip")
-        part.rename(files)
+    buildah = Buildah(request.config.cache.mkdir(f"buildah-{PYTHON}"))
+    if "localhost/base" not in buildah("images"):
+        make_base(buildah, tmp_path / "base")
+    yield buildah
+    buildah("rm", "--all")
+    buildah("rmi", "--prune")
+
+
+def make_base(buildah, files):
+    """It stands in for Python's own image: Debian, with conda-forge's Python, which trusts what this machine does."""
+    check(program("debootstrap"), "--variant=minbase", "trixie", files)
+    shutil.rmtree(files / "usr/local")
+    place = ["-p", files / "usr/local", "--relocate-prefix", "/usr/local", "--always-copy"]
+    check(program("micromamba"), "create", "-qy", *place, "-c", "conda-forge", f"python={PYTHON}", "pip")
+    shutil.copy(ssl.get_default_verify_paths().cafile, files / "trusted.pem")
     container = buildah("from", "scratch")
     buildah("add", container, files, "/")
-    buildah("add", container, Path(ssl.get_default_verify_paths().cafile).resolve(), "/trusted.pem")
     variables = ["PATH=/usr/local/bin:/usr/sbin:/usr/bin", "PIP_CERT=/trusted.pem", "SSL_CERT_FILE=/trusted.pem"]
     buildah("config", *(f"--env={each}" for each in variables), container)
     buildah("commit", "--rm", container, "base")
-    yield buildah
-    buildah("rm", "--all")
-    buildah("rmi", "--all", "--force")
 
 
 class Container:
@@ -235,3 +239,4 @@ def test_the_cpus_image_serves_the_sample_and_keeps_a_correction(tmp_path, build
         second.follow("Restore", tmp_path, name=next(tmp_path.glob("site-*")).name)
         with second.serving() as api:
             assert examples(api) == [(taught, "money")]
+    buildah("rmi", "--force", "bpre")
