@@ -8,9 +8,11 @@ import shutil
 import sys
 from typing import NamedTuple
 
+import numpy
 import pytest
 from installing import ROOT, build_wheel, check, program
 from media import photo, write_video
+from safetensors.numpy import load_file
 from servers import FakeCamera, jpeg
 from sites import Served, gate_site
 
@@ -66,16 +68,19 @@ def arm(request, tmp_path_factory, arm_python):
     return Device(arm_python, os.environ | variables)
 
 
-def assert_same_answers(found, expected, within):
+def assert_same_answers(found, expected):
     keys = "source", "frame", "label", "zero_shot_label"
     assert [[line[key] for key in keys] for line in found] == [[line[key] for key in keys] for line in expected]
+    assert [line["score"] for line in found] == pytest.approx([line["score"] for line in expected], abs=0.01)
     assert len({line["label"] for line in expected}) > 1
-    ours, theirs = (
-        [each["score"] for line in lines for each in sorted(line["top"], key=lambda each: each["label"])]
-        for lines in (found, expected)
-    )
-    print(f"Scores differ by {max(abs(a - b) for a, b in zip(ours, theirs, strict=True)):.4f} at most.")
-    assert ours == pytest.approx(theirs, abs=within)
+
+
+def assert_same_embeddings(found, expected, cosine):
+    """Of the frames that two checkpoints remember. Scores near 1 would hide a wrong encoder."""
+    ours, theirs = (numpy.vstack([state["queue"], state["held_frame"]]) for state in map(load_file, (found, expected)))
+    cosines = (ours * theirs).sum(1)[ours.any(1) | theirs.any(1)]
+    print(f"The worst cosine of {len(cosines)} frames is {cosines.min():.5f}.")
+    assert cosines.min() > cosine
 
 
 def teach(folder, photos):
@@ -87,25 +92,27 @@ def teach(folder, photos):
 
 
 @pytest.mark.parametrize(
-    ("arm", "model", "precision", "within"),
-    [(PI_5, "tiny_siglip_bundle", "fp32", 0.01), (PI_4, "tiny_bundle", "int8", 0.1)],
+    ("arm", "model", "precision", "cosine"),
+    [(PI_5, "tiny_siglip_bundle", "fp32", 0.9999), (PI_4, "tiny_bundle", "int8", 0.99)],
     indirect=["arm"],
 )
 def test_photos_a_video_and_a_checkpoint_that_goes_there_and_back(
-    request, tmp_path, x86, arm, photos, model, precision, within
+    request, tmp_path, x86, arm, photos, model, precision, cosine
 ):
     examples, classes = teach(tmp_path / "examples", photos[:3])
     run = ["run", "--model", request.getfixturevalue(model), "--precision", precision, "--classes", classes]
     stayed, moved, new = (tmp_path / name for name in ("stayed", "moved", "new"))
     first = [*run, *photos[:3], "--examples", examples, "--state"]
-    assert_same_answers(arm.bpre(*first, new), x86.bpre(*first, stayed), within)
+    assert_same_answers(arm.bpre(*first, new), x86.bpre(*first, stayed))
+    assert_same_embeddings(new, stayed, cosine)
 
     shutil.copy(stayed, moved)
     clip = write_video(tmp_path / "clip.mp4", [photo(path) for path in photos[:3] for _ in range(2)])
     for device in (arm, x86):
         answers = device.bpre(*run, clip, "--state", moved)
-        assert_same_answers(answers, x86.bpre(*run, clip, "--state", stayed), within)
+        assert_same_answers(answers, x86.bpre(*run, clip, "--state", stayed))
     assert [line["label"] for line in answers[::2]] == classes.split(",")  # which only the examples can tell it
+    assert_same_embeddings(moved, stayed, cosine)
 
 
 @pytest.mark.weights
@@ -120,7 +127,9 @@ def test_the_default_model(tmp_path, x86, arm, photos, siglip_bundle):
     sources = cat, coffee, write_video(tmp_path / "clip.mp4", [photo(rocket), photo(cat)])
     answers = arm.bpre(*run, moved, *sources)
     assert [line["label"] for line in answers] == ["cat", "coffee", "rocket", "cat"]
-    assert_same_answers(answers, x86.bpre(*run, stayed, *sources), within=0.02)
+    assert_same_answers(answers, x86.bpre(*run, stayed, *sources))
+    # The video of Python 3.10's PyAV is a few levels from the newest's, which alone gives 0.985 on x86.
+    assert_same_embeddings(moved, stayed, 0.98)
 
     tokens = (
         "import sys; from bpre.runtime.model import bundle, tokenizer;"

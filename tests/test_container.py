@@ -88,6 +88,13 @@ def test_the_settings_choose_stages_and_arguments_that_the_dockerfile_has(compos
     assert f":{PYTHON}-slim" in dockerfile
 
 
+def test_the_build_sees_the_wheels_sources_and_no_folder_that_holds_a_site():
+    first, *rules = re.findall(r"(?m)^[^#\n].*", (ROOT / ".dockerignore").read_text())
+    seen = {rule[1:] for rule in rules if rule.startswith("!")}
+    sources = pytest.importorskip("tomllib").loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
+    assert first == "*" and {name for name in seen if not (ROOT / name).is_file()} == {*sources["package-dir"].values()}
+
+
 def test_the_broker_needs_a_password_and_lets_in_no_one_without_it(compose, tmp_path):
     with pytest.raises(AssertionError, match="give the broker a password"):
         compose(MQTT_PASSWORD="")
@@ -159,6 +166,7 @@ class Container:
 
     def __init__(self, buildah, volume, variables):
         name = buildah("from", "bpre")
+        buildah("config", "--volume", "/data-", name)  # or Buildah's own volume would hide ours
         if not volume.exists():
             check("cp", "-a", f"{buildah('mount', name)}/data", volume)
         self.config = json.loads(buildah("inspect", "--type", "image", "bpre"))["Docker"]["config"]
