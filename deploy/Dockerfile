@@ -1,7 +1,7 @@
 # bpre serve, with its model. Build it from the checkout's top folder; docs/container.md tells how.
 
 # cpu, cuda12, cuda13, jetpack6 or jetpack7
-ARG TARGET
+ARG TARGET=cpu
 # onnxruntime has no build for a later Python.
 ARG PYTHON_IMAGE=docker.io/library/python:3.14-slim-trixie
 ARG JETPACK6_IMAGE=nvcr.io/nvidia/l4t-jetpack:r36.4.0
@@ -50,6 +50,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends python3-venv &&
     && python3 -m venv --system-site-packages /opt/bpre
 
 
+# Buildah 1.28 needs the default here too.
 FROM ${TARGET:-cpu}
 ENV PATH=/opt/bpre/bin:${PATH}
 COPY --from=model --chmod=555 / /model

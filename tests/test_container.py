@@ -182,7 +182,7 @@ class Container:
         page = (ROOT / "docs/container.md").read_text()
         commands = re.search(rf"(?s)# {heading}\n.*?```sh\n(.*?)```", page)[1]
         commands = re.sub(r"docker compose (exec|run --rm) -T bpre", shlex.join(map(str, self._run)), commands)
-        commands = re.sub(r"docker compose (stop|up) .*", "", commands)
+        commands = re.sub(r"docker compose (stop|up)", "true", commands)
         check("bash", "-eo", "pipefail", "-c", commands, cwd=home, env=self._env | {"HOME": home, **variables})
 
     def is_healthy(self):
