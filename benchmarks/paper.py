@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bpre.runtime.cores import usable_cores
-from bpre.runtime.learning.method import METHODS
 
 COLUMNS = {  # preset, backbone, text prototypes
     "Caltech101": ("caltech101", "vit-b16", "cupl"),
@@ -26,6 +25,7 @@ ROWS = {  # method, further options, and whether the paper has a figure for it
     "`zero-shot`": ("zero-shot", "", False),
     "`tda`": ("tda", "", True),
     "`dpe`": ("dpe", "", True),
+    "`dmn-zs`": ("dmn-zs", "", False),
     "`bpre`": ("bpre", "", True),
     "`bpre --settings released`": ("bpre", "--settings released", False),
     "`bpre --settings paper`": ("bpre", "--settings paper", False),
@@ -36,8 +36,13 @@ STORED = ("`bpre`", "`bpre --settings released`", "`bpre-steady`")
 
 def measure(folder: Path, row: str, column: str, order: str) -> str:
     (preset, backbone, text), (method, options, published) = COLUMNS[column], ROWS[row]
-    command = [sys.executable, "-m", "bpre.cli", "eval", str(folder / f"{preset}.{backbone}.npz"), "--json"]
-    command += f"--preset {preset} --text {text} --method {method} {order} {options} --device cpu".split()
+    chosen = f"--preset {preset} --text {text} --method {method} {order} {options}"
+    return cell(folder / f"{preset}.{backbone}.npz", chosen, published)
+
+
+def cell(file: Path, options: str, published: bool) -> str:
+    """The accuracy that `bpre eval` finds, its spread over the seeds, and the paper's figure if that is wanted."""
+    command = [sys.executable, "-m", "bpre.cli", "eval", str(file), "--json", "--device", "cpu", *options.split()]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:
         sys.exit(result.stderr)
@@ -56,7 +61,8 @@ def print_table(pool: ThreadPoolExecutor, folder: Path, rows: list[str], order: 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS, help="print only their rows")
+    methods = list(dict.fromkeys(method for method, _, _ in ROWS.values()))
+    parser.add_argument("--methods", nargs="+", choices=methods, default=methods, help="print only their rows")
     arguments = parser.parse_args()
     rows = [row for row, (method, _, _) in ROWS.items() if method in arguments.methods]
     with ThreadPoolExecutor(usable_cores()) as pool:

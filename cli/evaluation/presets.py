@@ -13,6 +13,11 @@ PAPER_MODEL = "vit-b16"  # its other one, rn50, is had by naming it
 PAPER_FIT = "crop"
 RECIPES = ("preset", "released", "paper")
 PAPER_SETTINGS = {"alpha": 4.0, "beta": 4.0, "tau_queue": 0.01, "tau_confidence": 1.0, "threshold": 0.1}
+# The weight of DMN-ZS's memory, where it is not 1. Its authors search it on each test set's labels, and these are
+# the values in their log for ViT-B/16 (github.com/YBZh/DMN).
+DMN_ALPHAS = {"dtd": 10, "flowers102": 10, "sun397": 3} | dict.fromkeys(
+    ("caltech101", "cars", "eurosat", "food101", "ucf101"), 0.3
+)
 EIGHTY = ()  # stands for OpenAI's 80 ImageNet templates, which open_clip ships
 
 
@@ -48,7 +53,7 @@ class Preset:
     def published(self, backbone: str | None, method: str) -> float | None:
         """The top-1 accuracy that the paper gives, if it gives one."""
         figures = PUBLISHED.get((backbone or "", method), ())
-        return dict(zip(PRESETS, figures, strict=False)).get(self.name)
+        return (figures if isinstance(figures, dict) else dict(zip(PRESETS, figures, strict=False))).get(self.name)
 
 
 # fmt: off
@@ -78,12 +83,16 @@ PRESETS = {preset.name: preset for preset in (
     Preset("imagenet-sketch", 1000, "imagenet-sketch", "images", (7, 7.45, 6e-4, 0.2), EIGHTY),
 )}
 
-PUBLISHED = {  # in the order of the presets
+PUBLISHED: dict[tuple[str, str], tuple[float, ...] | dict[str, float]] = {  # in the order of the presets, or by name
     ("vit-b16", "zero-shot"): (23.67, 93.35, 65.48, 44.27, 42.01, 67.44, 83.65, 88.25, 62.59, 65.13),
     ("vit-b16", "tda"):       (23.91, 94.24, 67.28, 47.40, 58.00, 71.42, 86.14, 88.63, 67.62, 70.66),
     ("vit-b16", "dpe"):       (28.95, 94.81, 67.31, 54.20, 55.79, 75.07, 86.17, 91.14, 70.07, 70.44),
     ("vit-b16", "bpre"):      (29.76, 95.17, 67.73, 55.32, 55.94, 76.86, 86.36, 92.48, 70.24, 71.13,
                                72.22, 60.67, 65.50, 80.68, 53.45),
+    ("vit-b16", "tpt"):       {"caltech101": 94.16, "eurosat": 42.44, "ucf101": 68.04},
+    ("vit-b16", "tps"):       {"imagenet": 70.19},
+    ("vit-b16", "dmn-zs"):    {"imagenet": 72.25},
+    ("rn50", "tpt"):          {"caltech101": 87.02, "eurosat": 28.33, "ucf101": 60.82},
     ("rn50", "zero-shot"):    (15.66, 85.88, 55.70, 40.37, 23.69, 61.75, 73.97, 83.57, 58.80, 58.84),
     ("rn50", "tda"):          (17.61, 89.70, 57.78, 43.74, 42.11, 68.74, 77.75, 86.18, 62.53, 64.18),
     ("rn50", "dpe"):          (19.80, 90.83, 59.26, 50.18, 41.67, 67.60, 77.83, 85.97, 64.23, 61.98),
@@ -102,8 +111,10 @@ def find_preset(name: str) -> Preset:
 def recipe_settings(method: str, recipe: str, preset: Preset | None) -> dict[str, float]:
     """How `method` departs from its defaults on a preset's data. The recipe is a choice for `bpre` alone."""
     tuned = dict(zip(("alpha", "beta", "lr", "align"), preset.dpe, strict=True)) if preset else {}
+    name = preset.name if preset else ""
+    if method == "dmn-zs" and name in DMN_ALPHAS:
+        return {"alpha": DMN_ALPHAS[name]}
     if method != "bpre":
         return tuned if method == "dpe" else {}
-    name = preset.name if preset else None
     settings = {"preset": {} if name == "caltech101" else tuned, "released": {}, "paper": PAPER_SETTINGS}[recipe]
     return {**settings, "answer_from_mean": 1} if name == "imagenet-a" else dict(settings)

@@ -10,7 +10,7 @@ from bpre.runtime.errors import UsageError
 from bpre.runtime.graphs import GRAPHS
 
 DEFAULT_METHOD = "bpre-steady"
-METHODS = (DEFAULT_METHOD, "bpre", "zero-shot", "tda", "dpe")
+METHODS = (DEFAULT_METHOD, "bpre", "zero-shot", "tda", "dpe", "tps", "dmn-zs")
 
 
 @dataclass(frozen=True)
