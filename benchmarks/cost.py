@@ -12,8 +12,8 @@ import time
 import open_clip
 from torch_path import VIEWS, Rig, SourceStep, TptStep, command_line, prepare
 
-from bpre.cli.evaluation.tuning import TPT
 from bpre.models.tpt import prompt
+from bpre.runtime.learning.method import TPT
 
 ROWS = {"zero-shot": 1, "bpre-steady": 1, "dmn-zs": 32} | dict.fromkeys(("tps", "tda", "dpe", "bpre", TPT), VIEWS)
 WARM_UP = 5  # images

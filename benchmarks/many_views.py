@@ -15,11 +15,11 @@ from paper import cell
 from torch.utils.data import DataLoader
 from torch_path import VIEWS, Rig, TptStep, command_line, prepare
 
-from bpre.cli.evaluation.tuning import TPT
 from bpre.models.backbones.layers import unit
 from bpre.models.tpt import prompt
 from bpre.runtime.classes import read_classes
 from bpre.runtime.cores import usable_cores
+from bpre.runtime.learning.method import TPT
 
 ROWS = (  # the options of `bpre eval`; only a method that remembers needs several shuffles
     "zero-shot --views 1 --text plain",

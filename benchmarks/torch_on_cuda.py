@@ -11,10 +11,9 @@ import torch
 from torch import Tensor
 from torch_path import SIZE, VIEWS, Rig, SourceStep, TptStep, command_line, prepare
 
-from bpre.cli.evaluation.tuning import TPT
 from bpre.models.backbones.layers import standardise
 from bpre.runtime.classes import read_classes
-from bpre.runtime.learning.method import METHODS
+from bpre.runtime.learning.method import METHODS, TPT
 
 TEACH_EVERY = 20  # frames
 TPT_SHARE = 10  # it is slow on the CPU, and gets one frame in this many

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from bpre.cli.evaluation.layouts import list_images
 from bpre.cli.evaluation.presets import PAPER_FIT, PRESETS
-from bpre.cli.evaluation.tuning import TPT, find_method
+from bpre.cli.evaluation.tuning import find_method
 from bpre.export.encoders import image_encoder
 from bpre.export.methods import all_methods
 from bpre.export.weights import load_clip
@@ -27,6 +27,7 @@ from bpre.runtime.classes import read_classes
 from bpre.runtime.imaging.framing import Framing, fit_image
 from bpre.runtime.imaging.pictures import read_image
 from bpre.runtime.imaging.views import pack
+from bpre.runtime.learning.method import TPT
 
 SIZE = 224
 VIEWS = 64

@@ -35,13 +35,13 @@ class PromptTuner:
         logit_scale: float,
         padding: tuple[int, int] | None = None,
     ) -> None:
-        self._encoder, self._device = encoder, encoder.positions.device
+        self._encoder, self.device = encoder, encoder.positions.device
         prompts = [list(tokenize(prompt(each))) for each in words]
         pad, length = padding or (0, max(map(len, prompts)))
-        self._tokens = torch.tensor([ids + [pad] * (length - len(ids)) for ids in prompts], device=self._device)
-        self._ends = torch.tensor([(length if padding else len(ids)) - 1 for ids in prompts], device=self._device)
-        self._places = torch.arange(len(tokenize("")) - 1, len(tokenize(CONTEXT)) - 1, device=self._device)
-        self._scale = torch.tensor(logit_scale, device=self._device)
+        self._tokens = torch.tensor([ids + [pad] * (length - len(ids)) for ids in prompts], device=self.device)
+        self._ends = torch.tensor([(length if padding else len(ids)) - 1 for ids in prompts], device=self.device)
+        self._places = torch.arange(len(tokenize("")) - 1, len(tokenize(CONTEXT)) - 1, device=self.device)
+        self._scale = torch.tensor(logit_scale, device=self.device)
         self._context = encoder.table(self._tokens[:1, self._places]).detach().requires_grad_()  # 1, words, width
         self._text = self._prototypes(self._context)  # its graph serves every frame
 
@@ -61,5 +61,5 @@ class PromptTuner:
         def put_in(_table: torch.nn.Module, _tokens: object, rows: Tensor) -> Tensor:
             return rows.index_copy(1, self._places, context.expand(len(rows), -1, -1))
 
-        with self._device, self._encoder.table.register_forward_hook(put_in):
+        with self.device, self._encoder.table.register_forward_hook(put_in):
             return self._encoder(self._tokens, self._ends)  # classes, width

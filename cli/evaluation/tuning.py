@@ -1,8 +1,6 @@
 """TPT in `bpre eval`. It tunes the prompt through the text encoder, so it has no graphs, and needs PyTorch."""
 
-from bpre.runtime.learning.method import Method
-
-TPT = "tpt"
+from bpre.runtime.learning.method import TPT, Method
 
 
 class PromptTuning(Method):

@@ -11,6 +11,8 @@ from bpre.runtime.graphs import GRAPHS
 
 DEFAULT_METHOD = "bpre-steady"
 METHODS = (DEFAULT_METHOD, "bpre", "zero-shot", "tda", "dpe", "tps", "dmn-zs")
+TPT = "tpt"  # it has no graphs: `bpre eval` runs it in PyTorch
+NEED_VIEWS = ("tps", TPT)  # they remember nothing, and learn only from the differences between a frame's views
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class StateTensor:
 
 class Method:
     def __init__(self, name: str) -> None:
+        if name == TPT:
+            raise UsageError(f"Only bpre eval runs {TPT}, on a data set. Choose one of: {', '.join(METHODS)}.")
         if name not in METHODS:
             raise UsageError(f"There is no method {name!r}. Choose one of: {', '.join(METHODS)}.")
         schema = json.loads((GRAPHS / f"{name}.json").read_bytes())
@@ -57,6 +61,12 @@ class Method:
     def check_teachable(self) -> None:
         if not self.graph("teach").exists():
             raise UsageError(f"The method {self.name} cannot be taught. Use {DEFAULT_METHOD}, the default.")
+
+    def lack_of_views(self, views: int) -> str | None:
+        """What to tell the user, if this many views leave the method nothing to adapt to."""
+        if views > 1 or self.name not in NEED_VIEWS:
+            return None
+        return f"With one view, {self.name} has nothing to adapt to. Its authors use 64: add --views 64."
 
     def resolve(self, chosen: Mapping[str, float] | None = None) -> dict[str, float]:
         """Every setting: the `chosen` values, checked, and the defaults of the others."""
