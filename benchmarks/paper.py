@@ -67,7 +67,8 @@ def main() -> None:
     rows = [row for row, (method, _, _) in ROWS.items() if method in arguments.methods]
     with ThreadPoolExecutor(usable_cores()) as pool:
         print_table(pool, arguments.folder, rows, "--order random --seeds 3")
-        print_table(pool, arguments.folder, [row for row in rows if row in STORED], "--order stored")
+        if stored := [row for row in rows if row in STORED]:
+            print_table(pool, arguments.folder, stored, "--order stored")
 
 
 if __name__ == "__main__":
