@@ -12,18 +12,18 @@ import time
 import open_clip
 from torch_path import VIEWS, Rig, SourceStep, TptStep, command_line, prepare
 
-from bpre.models.tpt import prompt
+from bpre.models.tpt import TEMPLATE
 from bpre.runtime.learning.method import TPT
 
 ROWS = {"zero-shot": 1, "bpre-steady": 1, "dmn-zs": 32} | dict.fromkeys(("tps", "tda", "dpe", "bpre", TPT), VIEWS)
 WARM_UP = 5  # images
 
 
-def measure(rig: Rig, words: list[str], uploads: list[dict[int, bytes]]) -> dict[str, str]:
+def measure(rig: Rig, prompts: list[str], uploads: list[dict[int, bytes]]) -> dict[str, str]:
     """The methods take turns on each image, so that all of them meet the same machine."""
-    text = rig.prototypes([[prompt(each)] for each in words])
+    text = rig.prototypes([[prompt] for prompt in prompts])
     steps = {name: SourceStep(name, text, rig.logit_scale) for name in ROWS if name != TPT}
-    steps[TPT] = TptStep(rig.text_encoder, words, rig.logit_scale)
+    steps[TPT] = TptStep(rig.text_encoder, prompts, rig.logit_scale)
     times = {name: [] for name in ROWS}
     for upload in uploads:
         for name, views in ROWS.items():
@@ -45,9 +45,9 @@ def main() -> None:
     rig = Rig(arguments)
     files = [rig.listing.files[place] for place in rig.spread_files(WARM_UP + arguments.images)]
     uploads = [{views: prepare(file, views) for views in set(ROWS.values())} for file in files]
-    lists = rig.words, list(open_clip.IMAGENET_CLASSNAMES)
-    columns = [measure(rig, words, uploads) for words in lists]
-    print("| | Views |", *(f"{len(words):,} classes | Its step alone |" for words in lists))
+    lists = rig.plain_prompts, list(map(TEMPLATE.format, open_clip.IMAGENET_CLASSNAMES))
+    columns = [measure(rig, prompts, uploads) for prompts in lists]
+    print("| | Views |", *(f"{len(prompts):,} classes | Its step alone |" for prompts in lists))
     print("|---|" + "--:|" * 5)
     for name, views in ROWS.items():
         print(f"| `{name}` | {views} |", *(f"{column[name]} |" for column in columns))

@@ -16,7 +16,6 @@ from torch.utils.data import DataLoader
 from torch_path import VIEWS, Rig, TptStep, command_line, prepare
 
 from bpre.models.backbones.layers import unit
-from bpre.models.tpt import prompt
 from bpre.runtime.classes import read_classes
 from bpre.runtime.cores import usable_cores
 from bpre.runtime.learning.method import TPT
@@ -48,7 +47,7 @@ def main() -> None:
     places = sorted(rig.spread_files(arguments.images or len(rig.listing.files)))
     files, labels = [rig.listing.files[place] for place in places], np.array(rig.listing.labels)[places]
     described = read_classes(rig.listing.names, rig.preset.prompt_templates(), arguments.descriptions)
-    prompts = {"text": described.prompts, "text_plain": [[prompt(words)] for words in rig.words]}
+    prompts = {"text": described.prompts, "text_plain": [[prompt] for prompt in rig.plain_prompts]}
     texts = {key: rig.prototypes(groups).cpu().numpy() for key, groups in prompts.items()}
 
     uploads = DataLoader(files, batch_size=None, collate_fn=partial(prepare, views=VIEWS), num_workers=spare_cores)
@@ -59,7 +58,7 @@ def main() -> None:
 
     with ThreadPoolExecutor(spare_cores) as pool:
         cells = pool.map(lambda row: cell(file, f"--preset {arguments.preset} --method {row}", False), ROWS)
-        step = TptStep(rig.text_encoder, rig.words, rig.logit_scale)
+        step = TptStep(rig.text_encoder, rig.plain_prompts, rig.logit_scale)
         answers = torch.stack([step(unit(views)).argmax() for views in embeddings]).cpu().numpy()
         print(f"| `{TPT}` | {100 * np.mean(answers == labels):.2f} |", flush=True)
         for row, found in zip(ROWS, cells, strict=True):

@@ -68,7 +68,7 @@ def main() -> None:
         for views in (1, VIEWS):
             compare_steps(rig, name, text, stream[:, :views], labels)
     encoders = rig.text_encoder, copy.deepcopy(rig.text_encoder).cpu()
-    there, here = (TptStep(encoder, rig.words, rig.logit_scale) for encoder in encoders)
+    there, here = (TptStep(encoder, rig.plain_prompts, rig.logit_scale) for encoder in encoders)
     report(TPT, VIEWS, [(there(views), here(views.cpu())) for views in stream[::TPT_SHARE]])
 
 

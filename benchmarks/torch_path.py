@@ -21,7 +21,7 @@ from bpre.models.backbones import BACKBONES
 from bpre.models.backbones.layers import halved, unit
 from bpre.models.backbones.text import TextEncoder
 from bpre.models.methods.graphs import NEXT, SETTING, MethodGraph, zeros
-from bpre.models.tpt import PromptTuner
+from bpre.models.tpt import TEMPLATE, PromptTuner
 from bpre.models.views import Views
 from bpre.runtime.classes import read_classes
 from bpre.runtime.imaging.framing import Framing, fit_image
@@ -57,7 +57,7 @@ class Rig:
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
         self.device, self.preset = torch.device(arguments.device), PRESETS[arguments.preset]
         self.listing = list_images(arguments.data, self.preset)
-        self.words = [wording.prompts[0] for wording in read_classes(self.listing.names).wordings]
+        self.plain_prompts = [own[0] for own in read_classes(self.listing.names, [TEMPLATE]).prompts]
         self.clip = load_clip(arguments.backbone, arguments.weights)
         self.logit_scale = BACKBONES[arguments.backbone].logit_scale
         self.text_encoder = TextEncoder(self.clip).to(self.device)
@@ -115,12 +115,12 @@ class SourceStep:
 class TptStep:
     """The same for TPT, which has no state."""
 
-    def __init__(self, encoder: TextEncoder, words: Sequence[str], logit_scale: float) -> None:
+    def __init__(self, encoder: TextEncoder, prompts: Sequence[str], logit_scale: float) -> None:
         def tokenize(text: str) -> list[int]:
             ids = open_clip.tokenize(text)[0]
             return ids[: ids.argmax() + 1].tolist()
 
-        self._tuner = PromptTuner(encoder, tokenize, words, logit_scale)
+        self._tuner = PromptTuner(encoder, tokenize, prompts, logit_scale)
         self._settings = {key: encoder.positions.new_tensor(value) for key, value in find_method(TPT).resolve().items()}
 
     def __call__(self, views: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +11,7 @@ from typer import Argument, Context, Option
 from bpre.cli import options
 from bpre.runtime.backends.libraries import onnxruntime
 from bpre.runtime.errors import UsageError, require
-from bpre.runtime.learning.method import DEFAULT_METHOD, METHODS
+from bpre.runtime.learning.method import DEFAULT_METHOD, METHODS, TPT
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +19,10 @@ ORDER_HELP = (
     "random (the default: a seeded shuffle), stored (the input's own), shuffled, longtail, few, idle, sorted, bursts, "
     "small or repeats. Several with commas, or all."
 )
-METHOD_HELP = f"{DEFAULT_METHOD} (the default), {', '.join(METHODS[1:])}. For a data set, several with commas, or all."
+METHOD_HELP = (
+    f"{DEFAULT_METHOD} (the default), {', '.join(METHODS[1:])}. For a data set, several with commas, or all; "
+    f"and {TPT}, which needs PyTorch and is not part of all."
+)
 DATA_HELP = (
     "Footage: a table with the columns file and label, a video, or a region's export (.zip). "
     "Or a data set: a folder of class folders, a CoOp split file or an .npz."
@@ -88,7 +92,7 @@ def evaluate(
     from bpre.cli.evaluation.trials import choose
 
     _check_paths(data, labels, images, [path for path in (logits, answers, report) if path])
-    methods = choose(method or [DEFAULT_METHOD], METHODS, "method")
+    methods = choose(method or [DEFAULT_METHOD], METHODS, "method", by_name=[TPT])
     if _is_footage(context, data, len(methods)):
         from bpre.cli.footage.asked import Asked
         from bpre.cli.footage.command import evaluate_footage, read_footage
@@ -126,7 +130,7 @@ def evaluate(
     from bpre.cli.evaluation.orders import ORDERS
     from bpre.cli.evaluation.presets import PAPER_FIT, PAPER_MODEL, find_preset
     from bpre.cli.evaluation.replay import replay_all
-    from bpre.cli.evaluation.trials import BASELINE, parse_sweeps, plan_trials
+    from bpre.cli.evaluation.trials import BASELINE, parse_sweeps, plan_trials, with_enough_views
     from bpre.runtime.backends.choose import choose_backend
     from bpre.runtime.classifier import Classifier
     from bpre.runtime.imaging.framing import Framing
@@ -146,7 +150,10 @@ def evaluate(
                 "An .npz is already encoded, so --classes, --template, --descriptions, --region, --fit and --precision "
                 "cannot apply. Choose among its text prototypes with --text."
             )
+        if TPT in methods:
+            raise UsageError(f"{TPT} tunes the prompts, and an .npz holds only their embeddings. Evaluate the images.")
         dataset, chosen = datasets.read_npz(data, text, views, images), choose_backend(device)
+        trials = with_enough_views(trials, dataset.views)
         if known:
             known.check(len(dataset.names))
     elif text:
@@ -163,8 +170,10 @@ def evaluate(
         named, truth = encoding.choose_classes(
             listing, classes, templates, options.only(descriptions, "--descriptions"), twins
         )
+        trials = with_enough_views(trials, views or 1)
         for name in methods:
-            Policy(name).check_wordless(named.wordless)
+            if name != TPT:
+                Policy(name).check_wordless(named.wordless)
         if len(named.wordless) == len(named.names) and not shots:
             raise UsageError("No class has prompts, so every answer would be unknown. Teach them with --shots.")
         framing = Framing(options.parse_region(region[0]) if region else None, fit[0] if fit else None)
@@ -178,9 +187,11 @@ def evaluate(
             seed=seed,
             framing=framing,
         )
+        tuner = require("bpre.cli.evaluation.tuner", "export") if TPT in methods else None
+        tower = tuner.TextTower(classifier.model, named) if tuner else None
         # With --shots a blank image may be taught, and an example outranks the rule.
         dataset = encoding.encode(listing.files, truth, classifier, without_blanks=detect_blank and not shots)
-        chosen = classifier.model.backend
+        dataset, chosen = replace(dataset, text_tower=tower), classifier.model.backend
     for name in {trial.method for trial in trials if shots and not trial.teachable} - {BASELINE}:
         log.warning("%s cannot be taught. It is scored on the same frames, without the examples.", name)
     for frame, why in dataset.unreadable.items():

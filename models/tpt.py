@@ -10,36 +10,34 @@ from torch import Tensor
 
 from bpre.models.backbones.text import TextEncoder
 from bpre.models.methods.base import Settings
+from bpre.models.methods.tps import ADAM_EPSILON
 from bpre.models.methods.vote import take_vote
 
 CONTEXT = "a photo of a"  # the words that are tuned, which all classes share
-ADAM_EPSILON, WEIGHT_DECAY = 1e-8, 0.01  # PyTorch's defaults for AdamW, which its authors keep
-
-
-def prompt(words: str) -> str:
-    return f"{CONTEXT} {words}."
+TEMPLATE = CONTEXT + " {}."
+WEIGHT_DECAY = 0.01  # PyTorch's default for AdamW, which its authors keep
 
 
 class PromptTuner:
     """Each frame starts from the same prompt, and nothing is kept. It runs on the device that holds `encoder`.
 
-    `tokenize` gives a text's ids up to its end-of-text. `padding` is the id and the length that every prompt is
-    filled to, for an encoder that reads its padding.
+    `prompts` has `TEMPLATE` for each class, and `tokenize` gives a text's ids up to its end-of-text. `padding` is the
+    id and the length that every prompt is filled to, for an encoder that reads its padding.
     """
 
     def __init__(
         self,
         encoder: TextEncoder,
         tokenize: Callable[[str], Sequence[int]],
-        words: Sequence[str],
+        prompts: Sequence[str],
         logit_scale: float,
         padding: tuple[int, int] | None = None,
     ) -> None:
         self._encoder, self.device = encoder, encoder.positions.device
-        prompts = [list(tokenize(prompt(each))) for each in words]
-        pad, length = padding or (0, max(map(len, prompts)))
-        self._tokens = torch.tensor([ids + [pad] * (length - len(ids)) for ids in prompts], device=self.device)
-        self._ends = torch.tensor([(length if padding else len(ids)) - 1 for ids in prompts], device=self.device)
+        rows = [list(tokenize(prompt)) for prompt in prompts]
+        pad, length = padding or (0, max(map(len, rows)))
+        self._tokens = torch.tensor([ids + [pad] * (length - len(ids)) for ids in rows], device=self.device)
+        self._ends = torch.tensor([(length if padding else len(ids)) - 1 for ids in rows], device=self.device)
         self._places = torch.arange(len(tokenize("")) - 1, len(tokenize(CONTEXT)) - 1, device=self.device)
         self._scale = torch.tensor(logit_scale, device=self.device)
         self._context = encoder.table(self._tokens[:1, self._places]).detach().requires_grad_()  # 1, words, width

@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from bpre.cli.evaluation.orders import Rows, unit
 from bpre.models.backbones import BACKBONES
 from bpre.runtime.errors import BpreError, UsageError
 from bpre.runtime.imaging.framing import WHOLE, Framing
+
+if TYPE_CHECKING:
+    from bpre.cli.evaluation.tuner import TextTower
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Dataset:
     backbone: str | None = None
     unreadable: dict[int, str] = field(default_factory=dict)  # frame: why
     stored: dict[str, np.ndarray] = field(default_factory=dict)  # ready-made streams: see `orders.make_stream`
+    text_tower: "TextTower | None" = None  # where TPT is to run
 
 
 def read_npz(path: Path, text_key: str | None = None, views: int | None = None, images: Path | None = None) -> Dataset:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from bpre.cli.evaluation.trials import Trial
 from bpre.runtime.backends.base import Backend
 from bpre.runtime.errors import BpreError, FrameError, UsageError
 from bpre.runtime.learning.adapter import Adapter
+from bpre.runtime.learning.method import TPT
 from bpre.runtime.pipeline.workers import on_device
 
 MOMENTS = (0.1, 0.4, 1.0)  # how far along a stream its queues are looked at
@@ -75,6 +77,20 @@ def _streams(dataset: Dataset, order: str, seed: int, shots: int) -> tuple[Playl
     return examples, rest
 
 
+def _start(dataset: Dataset, trial: Trial, classes: np.ndarray, backend: Backend) -> Any:
+    """An `Adapter`, or what stands in for one under TPT."""
+    if trial.method == TPT and dataset.text_tower:
+        return dataset.text_tower.adapter(classes.tolist(), trial.settings)
+    return Adapter(
+        np.ascontiguousarray(dataset.text[classes]),
+        method=trial.method,
+        settings=trial.settings,
+        views=dataset.views,
+        logit_scale=dataset.logit_scale,
+        backend=backend,
+    )
+
+
 def replay(
     dataset: Dataset,
     trial: Trial,
@@ -85,17 +101,7 @@ def replay(
     advance: Callable[[int], None] = lambda frames: None,
 ) -> Run:
     """Teach a fresh state the examples, if its method can be taught, and then have it answer the stream."""
-    text = np.ascontiguousarray(dataset.text[stream.classes])
-    adapter = on_device(
-        lambda: Adapter(
-            text,
-            method=trial.method,
-            settings=trial.settings,
-            views=dataset.views,
-            logit_scale=dataset.logit_scale,
-            backend=backend,
-        )
-    )
+    adapter = on_device(_start, dataset, trial, stream.classes, backend)
     taught = len(examples.frames) if trial.teachable else 0
     if taught:
         shown = itertools.chain.from_iterable(examples.blocks(dataset.embeddings))
@@ -104,7 +110,7 @@ def replay(
 
     length = len(stream.frames)
     moments = {math.ceil(share * length) for share in MOMENTS} if "queue_frames" in adapter.method.slots else set()
-    logits = np.empty((length, len(text)), np.float32) if keep_logits else None
+    logits = np.empty((length, len(stream.classes)), np.float32) if keep_logits else None
     answers: list[tuple[int, float, int, float]] = []
     queues = {}
 

@@ -1,14 +1,18 @@
 """What an evaluation compares: methods, each with its settings, once for each point of a sweep."""
 
 import itertools
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from bpre.cli.evaluation.presets import RECIPES, Preset, recipe_settings
+from bpre.cli.evaluation.tuning import find_method
 from bpre.runtime.errors import UsageError
-from bpre.runtime.learning.method import Method
+from bpre.runtime.learning.method import METHODS, Method
+
+log = logging.getLogger(__name__)
 
 BASELINE = "zero-shot"
 MOST_TRIALS = 1000
@@ -23,19 +27,19 @@ class Trial:
 
     @property
     def teachable(self) -> bool:
-        return Method(self.method).graph("teach").exists()
+        return find_method(self.method).graph("teach").exists()
 
     @property
     def label(self) -> str:
         return " ".join([self.method, *(f"{name}={value:g}" for name, value in self.swept.items())])
 
 
-def choose(chosen: Sequence[str], known: Sequence[str], what: str) -> list[str]:
-    """The names in repeated or comma-separated options, each once. `all` stands for every known one."""
+def choose(chosen: Sequence[str], known: Sequence[str], what: str, by_name: Sequence[str] = ()) -> list[str]:
+    """The names in repeated or comma-separated options, each once. `all` is every known one, but none `by_name`."""
     names = [name.strip() for option in chosen for name in option.split(",")]
     for name in names:
-        if name not in (*known, "all"):
-            raise UsageError(f"There is no {what} {name!r}. Choose from: {', '.join(known)}, all.")
+        if name not in (*known, *by_name, "all"):
+            raise UsageError(f"There is no {what} {name!r}. Choose from: {', '.join([*known, *by_name])}, all.")
     return list(dict.fromkeys(each for name in names for each in (known if name == "all" else [name])))
 
 
@@ -61,13 +65,13 @@ def plan_trials(
 
     A setting goes to every method that has it, or as `tda.alpha` to that one alone.
     """
-    methods = [Method(name) for name in dict.fromkeys([*names, BASELINE])]
+    methods = [find_method(name) for name in dict.fromkeys([*names, BASELINE])]
     for key in (*settings, *sweeps):
         if not any(_own(method, {key: 0}) for method in methods):
             owner, _, name = key.rpartition(".")
             if owner and owner not in map(_prefix, names):
                 raise UsageError(f"{key} is a setting of {owner!r}, which is not being evaluated. Add it to --method.")
-            Method(owner.replace("_", "-") or names[0]).resolve(
+            find_method(owner.replace("_", "-") or names[0]).resolve(
                 {name: 0}
             )  # raises, and lists the settings that there are
     if recipe not in RECIPES:
@@ -84,6 +88,17 @@ def plan_trials(
             swept = dict(zip(grid, point, strict=True))
             trials.append(Trial(method.name, method.resolve(fixed | swept), swept))
     return trials
+
+
+def with_enough_views(trials: Sequence[Trial], views: int) -> list[Trial]:
+    """A method that could only repeat zero-shot's answers is refused or, as one of `all`, left out."""
+    names = dict.fromkeys(trial.method for trial in trials)
+    lacks = {name: lack for name in names if (lack := find_method(name).lack_of_views(views))}
+    for name, lack in lacks.items():
+        if name not in METHODS or not set(METHODS) <= set(names):
+            raise UsageError(lack)
+        log.warning("Left out the method %s. %s", name, lack)
+    return [trial for trial in trials if trial.method not in lacks]
 
 
 def _own(method: Method, values: Mapping[str, Value]) -> dict[str, Value]:

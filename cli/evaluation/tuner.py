@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from bpre.export.weights import identify, load_clip
 from bpre.models.backbones.layers import unit
 from bpre.models.backbones.text import TextEncoder
 from bpre.models.methods.graphs import TOP
-from bpre.models.tpt import PromptTuner, prompt
+from bpre.models.tpt import TEMPLATE, PromptTuner
 from bpre.runtime.classes import Classes
 from bpre.runtime.errors import UsageError
 from bpre.runtime.learning.adapter import Answer
@@ -28,7 +29,7 @@ class TextTower:
         for name, wording in zip(classes.names, classes.wordings, strict=True):
             if not wording.prompts:
                 raise UsageError(f"The class {name!r} has no prompts, and tpt tunes one for every class. Give it one.")
-        self._bundle, self._words = model.bundle, [wording.prompts[0] for wording in classes.wordings]
+        self._bundle, self._prompts = model.bundle, [own[0] for own in replace(classes, templates=[TEMPLATE]).prompts]
         clip = load_clip(model.bundle.backbone)
         if identify(clip) != model.bundle.weights:
             raise UsageError(
@@ -37,13 +38,14 @@ class TextTower:
             )
         device = "cuda" if model.backend.target == "gpu" and torch.cuda.is_available() else "cpu"
         self._encoder = TextEncoder(getattr(clip, "text", clip)).to(device)
-        log.info("tpt tunes %r, with no other templates or descriptions. Its gain is over that prompt.", prompt("{}"))
+        log.info("tpt tunes %r, with no other templates or descriptions. Its gain is over that prompt.", TEMPLATE)
 
     def adapter(self, rows: Sequence[int], settings: Mapping[str, float]) -> "TuningAdapter":
         """One that chooses among the classes at `rows`."""
-        needs, words = self._bundle.text, [self._words[row] for row in rows]
+        needs, prompts = self._bundle.text, [self._prompts[row] for row in rows]
         padding = (needs.pad_id, needs.context_length) if needs.always_padded else None
-        tuner = PromptTuner(self._encoder, Tokenizer(self._bundle).encode_one, words, self._bundle.logit_scale, padding)
+        tokenize = Tokenizer(self._bundle).encode_one
+        tuner = PromptTuner(self._encoder, tokenize, prompts, self._bundle.logit_scale, padding)
         return TuningAdapter(tuner, settings)
 
 

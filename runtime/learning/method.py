@@ -66,7 +66,7 @@ class Method:
         """What to tell the user, if this many views leave the method nothing to adapt to."""
         if views > 1 or self.name not in NEED_VIEWS:
             return None
-        return f"With one view, {self.name} has nothing to adapt to. Its authors use 64: add --views 64."
+        return f"With one view, {self.name} has nothing to adapt to. Give it more, as with --views 64."
 
     def resolve(self, chosen: Mapping[str, float] | None = None) -> dict[str, float]:
         """Every setting: the `chosen` values, checked, and the defaults of the others."""

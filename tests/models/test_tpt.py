@@ -10,7 +10,7 @@ from bpre.models.backbones.text import TextEncoder
 from bpre.models.reference import entropy
 from bpre.models.tpt import PromptTuner
 
-NAMES = ["cat", "cup of coffee", "open gate", "rocket on its launch pad"]
+PROMPTS = [f"a photo of a {name}." for name in ("cat", "cup of coffee", "open gate", "rocket on its launch pad")]
 
 
 @pytest.mark.parametrize(("lr", "share"), [(5e-3, 0.1), (0.1, 0.5)])
@@ -22,16 +22,16 @@ def test_it_is_one_step_of_a_real_adamw_on_the_four_first_words(siglip, lr, shar
     def tokenize(text):  # SigLIP's prompts have no start token
         return [*[words.sot_token_id] * first, *words.encode(text), words.eot_token_id]
 
-    tuner = PromptTuner(TextEncoder(tower), tokenize, NAMES, 100.0, (0, clip.context_length) if siglip else None)
-    tokens = torch.zeros(len(NAMES), clip.context_length, dtype=torch.long)
-    for row, name in zip(tokens, NAMES, strict=True):
-        ids = tokenize(f"a photo of a {name}.")
+    tuner = PromptTuner(TextEncoder(tower), tokenize, PROMPTS, 100.0, (0, clip.context_length) if siglip else None)
+    tokens = torch.zeros(len(PROMPTS), clip.context_length, dtype=torch.long)
+    for row, prompt in zip(tokens, PROMPTS, strict=True):
+        ids = tokenize(prompt)
         row[: len(ids)] = torch.tensor(ids)
     untuned = clip.encode_text(tokens, normalize=True)
 
     def prototypes(context):
         def spliced(_, __, rows):
-            return torch.cat([rows[:, :first], context.expand(len(NAMES), -1, -1), rows[:, first + 4 :]], 1)
+            return torch.cat([rows[:, :first], context.expand(len(PROMPTS), -1, -1), rows[:, first + 4 :]], 1)
 
         with tower.token_embedding.register_forward_hook(spliced):
             return clip.encode_text(tokens, normalize=True)

@@ -44,7 +44,7 @@ def test_the_command_prints_one_object_for_the_default_method_in_a_shuffle(bpre,
 def test_every_method_runs_in_every_order(tmp_path):
     found = measured(save(tmp_path, clusters(3, 3)), "--method", "all", "--order", "few,small", "--order", "stored")
     rows = [(row["order"], row["method"]) for row in found["results"]]
-    assert rows == [(order, method) for order in ("few", "small", "stored") for method in METHODS]
+    assert rows == [(order, method) for order in ("few", "small", "stored") for method in METHODS if method != "tps"]
     rows = measured(save(tmp_path, clusters(3, 3)), "--method", "zero-shot", "--order", "all")["results"]
     assert [(row["order"], row["gain"]) for row in rows] == [(order, 0) for order in ORDERS]
 
