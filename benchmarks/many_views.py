@@ -54,7 +54,7 @@ def main() -> None:
     embeddings = torch.stack([rig.embed(upload).half() for upload in uploads])  # frames, views, width
     file = arguments.output / f"{arguments.preset}.{arguments.backbone}.npz"
     np.savez(file, embeddings=embeddings.cpu().numpy(), labels=labels, classes=np.array(rig.listing.names), **texts)
-    print(f"{len(files):,} images, each with {VIEWS} views", flush=True)
+    print(f"{len(files):,} images, each with {VIEWS} views: a standard error of up to {50 / len(files) ** 0.5:.1f}")
 
     with ThreadPoolExecutor(spare_cores) as pool:
         cells = pool.map(lambda row: cell(file, f"--preset {arguments.preset} --method {row}", False), ROWS)

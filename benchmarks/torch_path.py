@@ -51,7 +51,7 @@ def prepare(file: Path, views: int) -> bytes:
 
 
 class Rig:
-    """A data set and a backbone on one device. The image encoder is in fp16, and all else in fp32 without TF32."""
+    """A data set and a backbone on one device. All is in fp32 without TF32, but a GPU's image encoder is fp16."""
 
     def __init__(self, arguments: argparse.Namespace) -> None:
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
@@ -61,13 +61,18 @@ class Rig:
         self.clip = load_clip(arguments.backbone, arguments.weights)
         self.logit_scale = BACKBONES[arguments.backbone].logit_scale
         self.text_encoder = TextEncoder(self.clip).to(self.device)
-        self._image_encoder = halved(image_encoder(self.clip)).to(self.device)
-        card = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "CPU"
+        self._image_encoder, card = image_encoder(self.clip), f"{torch.get_num_threads()} CPU thread(s)"
+        if self.device.type == "cuda":
+            self._image_encoder = halved(self._image_encoder).to(self.device)
+            card = torch.cuda.get_device_name(self.device)
         print(f"{arguments.preset}, {arguments.backbone}, {card}, PyTorch {torch.__version__}", flush=True)
 
     def spread_files(self, count: int) -> list[int]:
-        """The places of `count` images from all over the set, in a seeded shuffle."""
-        return torch.randperm(len(self.listing.files), generator=torch.Generator().manual_seed(0))[:count].tolist()
+        """The places of `count` images, evenly spaced so that each class has its share, in a seeded shuffle."""
+        by_class = sorted(range(len(self.listing.labels)), key=self.listing.labels.__getitem__)
+        count = min(count, len(by_class))
+        order = torch.randperm(count, generator=torch.Generator().manual_seed(0)).tolist()
+        return [by_class[int((number + 0.5) * len(by_class) / count)] for number in order]
 
     @torch.no_grad()
     def embed(self, upload: bytes) -> Tensor:
