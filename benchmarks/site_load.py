@@ -1,6 +1,6 @@
 """`bpre serve` on 8 RTSP cameras of 1080p H.264 with 4 regions each, at 2 frames a second:
 
-python benchmarks/site_load.py MODEL [--rate 25]
+python benchmarks/site_load.py MODEL [--height 1080]
 
 First with a tenth of the regions changing all the time, and then with all of them. The cameras run on the same cores.
 """
@@ -25,8 +25,12 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from servers import FakeCamera, payloads, rtp_packets
 from sites import Served
 
-SIZE, LOOP = (1920, 1080), 4  # seconds
-CAMERAS, SETTLING, SECONDS = 8, 10, 25
+CAMERAS = 8
+RATE = 25  # frames a second that each sends
+BITS = 2  # a second, for each pixel of a frame: 4 Mbit at 1080p
+LOOP = 4  # seconds
+SETTLING = 30  # seconds, in which every region has its first frames encoded
+SECONDS = 50  # so long that each still region is looked at again
 BOXES = [[n % 2 / 2, n // 2 / 2, 0.5, 0.5] for n in range(4)]
 
 
@@ -46,17 +50,16 @@ class Replay(FakeCamera):
                 send(b"".join(struct.pack(">cBH", b"$", 2, len(packet)) + packet for packet in packets))
 
 
-def coded(folder: Path, moving: tuple[int, int], rate: int) -> list[list[bytes]]:
-    """At 4 Mbit/s. The top left of the picture, of the size `moving`, pans."""
-    scene = mosaic(SIZE)
+def coded(folder: Path, size: tuple[int, int], moving: tuple[int, int]) -> list[list[bytes]]:
+    """The top left of the picture, of the size `moving`, pans."""
+    scene = mosaic(size)
 
     def frame(number: int):
         (image := scene.copy()).paste(ImageChops.offset(scene.crop((0, 0, *moving)), 6 * number, 0))
         return image
 
-    video = write_video(
-        folder / "camera.h264", grainy(map(frame, range(LOOP * rate))), rate, b="4M", bf="0", sc_threshold="0"
-    )
+    images, bits = grainy(map(frame, range(LOOP * RATE))), BITS * size[0] * size[1]
+    video = write_video(folder / "camera.h264", images, RATE, b=str(bits), bf="0", sc_threshold="0")
     with av.open(str(video)) as container:
         return [payloads("H264", bytes(packet), 1400) for packet in container.demux() if packet.size]
 
@@ -102,11 +105,12 @@ def measure(name: str, model: str, folder: Path, footage: list[list[list[bytes]]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", type=lambda text: str(Path(text).resolve()))
-    parser.add_argument("--rate", type=int, default=25, help="frames a second that each camera sends")
+    parser.add_argument("--height", type=int, default=1080, help="of each camera's frames")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folder, model, sizes = Path(scratch), arguments.model, ((1, 1), (SIZE[0] // 2, SIZE[1] // 2), SIZE)
-        idle, one, every = (coded(folder, moving, arguments.rate) for moving in sizes)
+        folder, model, (width, height) = Path(scratch), arguments.model, (arguments.height * 16 // 9, arguments.height)
+        parts = (1, 1), (width // 2, height // 2), (width, height)
+        idle, one, every = (coded(folder, (width, height), moving) for moving in parts)
         print_row("regions changing", "answers a second, each", "encoded", "longest wait, s", "cores", "MB")
         measure("3 of 32", model, folder / "some", [one] * 3 + [idle] * (CAMERAS - 3))
         measure("all", model, folder / "all", [every] * CAMERAS)

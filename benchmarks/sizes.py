@@ -60,7 +60,7 @@ def column(model: str, classes: int, inputs: dict[str, list[Path]]) -> dict[str,
         times[f"`classify`, {size}"] = milliseconds(classifier.classify, files[: FRAMES // 2])
         times[f"`bpre run`, {size}"] = run_lines(*files, *options)[1]
     frames = [classifier.prepare(file, encode=True) for file in inputs["thumbnail"][:8]]
-    for count in (10, 1000):
+    for count in (10, 1000, 10_000)[: 3 if classes == 2 else 2]:
         classifier.reset()
         times[f"Teaching {count:,} examples, for each, without the encoder"] = with_examples(classifier, count)
         times[f"The step, with {count:,} examples"] = milliseconds(classifier.classify, frames)
