@@ -22,9 +22,7 @@ SitePath = Annotated[
     Path | None, Argument(metavar="[SITE.yaml]", help=f"The default is {DEFAULT_FILE}, which is made if need be.")
 ]
 SiteModel = Annotated[str | None, Option("--model", metavar="DIR", help=options.MODEL_HELP)]
-SiteDevice = Annotated[
-    str | None, Option("--device", metavar="auto|cpu|cuda|tensorrt", help="auto takes the best live one.")
-]
+SiteDevice = Annotated[str | None, Option("--device", metavar="NAME", help=options.DEVICE_HELP)]
 
 
 def serve(

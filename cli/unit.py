@@ -91,7 +91,7 @@ class Unit:
             groups=_words(self.groups),
             environment=_words(f"{name}={value}" for name, value in variables.items()),
             secrets_file=self.secrets_file,
-            before="" if self.device == "cpu" else LOAD_DRIVER,
+            before=LOAD_DRIVER if self.device in ("cuda", "tensorrt") else "",
             command=self._command(),
             private_tmp="no" if self.shares_tmp else "yes",
             # The - lets it start after the cache has been deleted.

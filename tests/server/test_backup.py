@@ -41,7 +41,7 @@ class Machine:
         for line in block.splitlines():
             if line.startswith("sudo systemctl"):
                 self.systemctl(line.split()[2])
-            elif line.startswith("python3 -m venv"):
+            elif " -m venv " in line:
                 self._install(line.rpartition("/")[2])
             elif "/pip install" not in line:
                 for old, new in {"sudo ": "", "/etc/systemd/system": self.units, **names}.items():
