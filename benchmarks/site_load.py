@@ -28,6 +28,7 @@ from sites import Served
 CAMERAS = 8
 RATE = 25  # frames a second that each sends
 BITS = 2  # a second, for each pixel of a frame: 4 Mbit at 1080p
+MARGIN = 32  # pixels between what moves and the next region, which the codec would otherwise disturb
 LOOP = 4  # seconds
 SETTLING = 30  # seconds, in which every region has its first frames encoded
 SECONDS = 50  # so long that each still region is looked at again
@@ -58,10 +59,11 @@ def coded(folder: Path, size: tuple[int, int], moving: tuple[int, int]) -> list[
         (image := scene.copy()).paste(ImageChops.offset(scene.crop((0, 0, *moving)), 6 * number, 0))
         return image
 
-    images, bits = grainy(map(frame, range(LOOP * RATE))), BITS * size[0] * size[1]
+    images, bits = grainy(map(frame, range(2 * LOOP * RATE))), BITS * size[0] * size[1]
     video = write_video(folder / "camera.h264", images, RATE, b=str(bits), bf="0", sc_threshold="0")
     with av.open(str(video)) as container:
-        return [payloads("H264", bytes(packet), 1400) for packet in container.demux() if packet.size]
+        frames = [payloads("H264", bytes(packet), 1400) for packet in container.demux() if packet.size]
+    return frames[LOOP * RATE :]  # by then the encoder has found its bit rate, as a camera's has
 
 
 def metrics(site: Served) -> dict[str, list[float]]:
@@ -109,7 +111,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder, model, (width, height) = Path(scratch), arguments.model, (arguments.height * 16 // 9, arguments.height)
-        parts = (1, 1), (width // 2, height // 2), (width, height)
+        parts = (1, 1), (width // 2 - MARGIN, height // 2 - MARGIN), (width, height)
         idle, one, every = (coded(folder, (width, height), moving) for moving in parts)
         print_row("regions changing", "answers a second, each", "encoded", "longest wait, s", "cores", "MB")
         measure("3 of 32", model, folder / "some", [one] * 3 + [idle] * (CAMERAS - 3))
