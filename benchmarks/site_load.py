@@ -31,7 +31,7 @@ BITS = 2  # a second, for each pixel of a frame: 4 Mbit at 1080p
 MARGIN = 32  # pixels between what moves and the next region, which the codec would otherwise disturb
 LOOP = 4  # seconds
 SETTLING = 30  # seconds, in which every region has its first frames encoded
-SECONDS = 50  # so long that each still region is looked at again
+SECONDS = 60  # so long that each still region is looked at again
 BOXES = [[n % 2 / 2, n // 2 / 2, 0.5, 0.5] for n in range(4)]
 
 

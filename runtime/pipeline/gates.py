@@ -1,6 +1,7 @@
 """Which of a region's frames need the encoder. Each of the others gets the last answer again."""
 
 import math
+import zlib
 from abc import ABC, abstractmethod
 from collections import deque
 from typing import NamedTuple
@@ -14,8 +15,10 @@ from bpre.runtime.learning.learner import Policy, Result
 from bpre.runtime.pipeline.crops import Crop
 from bpre.runtime.sources.base import Frame
 
-LONGEST_STILL = 100  # frames, so that a change too small to notice here is still seen in the end
-LONGEST_REST = 60.0  # seconds; the same, for a camera so slow that there is nothing to save
+# A still region is looked at now and then, so that a change too small to notice here is seen in the end.
+LONGEST_STILL = 100  # frames, under `Stillness`
+LONGEST_REST_FRAMES = 200  # under `ChangeGate`
+LONGEST_REST_SECONDS = 60.0
 MOST_PUT_OFF = 2  # changed frames in a row, so no answer changes later than that
 LONGEST_PUT_OFF = 1.0  # seconds; a camera that is slower than this has each change looked at
 REMEMBERED = 96  # encoded frames, by which the next is judged
@@ -40,7 +43,7 @@ class Gate(ABC):
         """For any thread: work out now what will be asked of the crop."""
 
     def lets_through(self, frame: Frame, crop: Crop) -> bool:
-        is_needed = self._needs(frame, crop) or self._skipped >= LONGEST_STILL
+        is_needed = self._needs(frame, crop)
         self._skipped = 0 if is_needed else self._skipped + 1
         return is_needed
 
@@ -57,6 +60,7 @@ class _Seen(NamedTuple):
     glimpse: Glimpse
     time: float
     is_settled: bool  # the same view again would get the same answer
+    rest: float  # the share of the longest rest that may follow it
 
 
 class _Remembered(NamedTuple):
@@ -89,7 +93,9 @@ class ChangeGate(Gate):
     def _needs(self, frame: Frame, crop: Crop) -> bool:
         seen, glimpse = self._seen, crop.glimpse()
         self._difference = glimpse.compare(seen.glimpse) if seen and glimpse else None
-        if not (seen and glimpse and self._difference and 0 <= frame.time - seen.time < LONGEST_REST):
+        if not (seen and glimpse and self._difference) or frame.time < seen.time:
+            return True
+        if max(self._skipped / LONGEST_REST_FRAMES, (frame.time - seen.time) / LONGEST_REST_SECONDS) >= seen.rest:
             return True
         if seen.is_settled and not self._difference.is_change:
             return False
@@ -104,7 +110,9 @@ class ChangeGate(Gate):
         if not glimpse:
             return
         is_sure, is_repeat = _lead(result, policy) >= SURE, difference is not None and not difference.is_change
-        self._seen = _Seen(glimpse, frame.time, is_sure or is_repeat)
+        # Regions that began together must not all wake together. Pixels pick the rest, so that a run repeats exactly.
+        rest = 1 - zlib.crc32(glimpse.sketch) / 2**33
+        self._seen = _Seen(glimpse, frame.time, is_sure or is_repeat, rest)
         label = result.label if is_sure and not result.blank else None
         is_harmless = label is not None and bool(self._remembered) and label == self._remembered[-1].sure_label
         move = difference.size if difference and is_harmless else 0.0
@@ -134,7 +142,7 @@ class Stillness(Gate):
 
     def _needs(self, frame: Frame, crop: Crop) -> bool:
         # A dark view may go blank, or come back, by less than it takes to end its stillness.
-        if not self._reference or self._was_blank != bool(crop.prepared.blank):
+        if not self._reference or self._was_blank != bool(crop.prepared.blank) or self._skipped >= LONGEST_STILL:
             return True
         return max(ImageChops.difference(_cells(crop), self._reference).tobytes()) >= self._threshold
 

@@ -12,7 +12,7 @@ from bpre.runtime.errors import UsageError
 from bpre.runtime.imaging.framing import WHOLE
 from bpre.runtime.imaging.motion import Glimpse
 from bpre.runtime.imaging.pictures import FullPicture, MotionJpeg, decode_image
-from bpre.runtime.pipeline.gates import LEAST_REMEMBERED, LONGEST_STILL, MOST_PUT_OFF
+from bpre.runtime.pipeline.gates import LEAST_REMEMBERED, LONGEST_REST_FRAMES, LONGEST_STILL, MOST_PUT_OFF
 from bpre.runtime.sources.base import Frame, Reading, Source
 
 pytest.importorskip("av")
@@ -104,9 +104,11 @@ def test_a_slow_dusk_is_followed_in_small_steps(classifier, scenes):
     assert 3 < steps.max() <= 12  # which is 3% of the light
 
 
-def test_even_a_frozen_picture_is_looked_at_now_and_then(classifier, scenes):
-    small = scenes[0].resize((64, 64))
-    assert np.diff(encoded(classifier, Footage([small] * (2 * LONGEST_STILL + 5)))).max() == LONGEST_STILL + 1
+def test_even_a_frozen_picture_is_looked_at_now_and_then_and_not_all_at_once(classifier, scenes):
+    rests = set()
+    for small in (scene.resize((64, 64)) for scene in scenes[:4]):
+        rests.add(np.diff(encoded(classifier, Footage([small] * (LONGEST_REST_FRAMES + 5)))).max() - 1)
+    assert len(rests) == 4 and LONGEST_REST_FRAMES / 2 <= min(rests) < max(rests) <= LONGEST_REST_FRAMES
     assert encoded(classifier, Footage([small] * 4, rate=1 / 60)) == [0, 1, 2, 3]
 
 
