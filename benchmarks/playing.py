@@ -59,16 +59,6 @@ def play(task: Task, settings: dict[str, float], method: str = DEFAULT_METHOD) -
     }
 
 
-def repeating_corrections(task: Task) -> float:
-    """The recall of the same user's corrections if the last is just repeated, with no look at the later frames."""
-    answers, held, made, next_correction = (task.frames @ task.text.T).argmax(1), None, 0, 0
-    for number, truth in enumerate(task.labels.tolist()):
-        answers[number] = answers[number] if held is None else held
-        if answers[number] != truth and made < task.corrections and number >= next_correction:
-            held, made, next_correction = truth, made + 1, number + FRAMES_BETWEEN_CORRECTIONS
-    return metrics.mean_class_recall(answers, task.labels)
-
-
 def mean_figures(tasks: list[Task], settings: dict[str, float], method: str = DEFAULT_METHOD) -> dict[str, dict]:
     """For each kind of task, the mean of each figure over its streams."""
     runs: dict[str, list[dict[str, float]]] = {}

@@ -1,6 +1,6 @@
 """Print the figures of docs/steady.md, by playing stored embeddings through the shipped graphs.
 
-python benchmarks/steady.py PHOTOS CAMERAS [--tables main repeating stress taught] [--shipped]
+python benchmarks/steady.py PHOTOS CAMERAS [--tables main stress taught] [--shipped]
 
 PHOTOS holds <set>.vit-b16.npz, and CAMERAS what camera_tasks.py wrote. Each source and set is played with the constants
 that were fitted without it. All tables take about half an hour of one core.
@@ -17,11 +17,10 @@ import camera_tasks
 import numpy as np
 import photo_tasks
 from fit_steady import LEFT_OUT
-from playing import Task, mean_figures, repeating_corrections
+from playing import Task, mean_figures
 
 from bpre.runtime.learning.method import DEFAULT_METHOD
 
-TABLES = ("main", "repeating", "stress", "taught")
 OTHER_METHODS = ("zero-shot", "tda")
 ABLATIONS = {
     "without prototypes": {"prototype_pull": 0},
@@ -60,11 +59,6 @@ def main_row(arguments: argparse.Namespace, variant: str, name: str) -> Row:
     return {column: figures[kind][figure] for column, (kind, figure) in CAMERA_COLUMNS.items() if kind in figures}
 
 
-def repeating_row(arguments: argparse.Namespace, name: str) -> Row:
-    tasks = camera_tasks.usual(camera_tasks.Source(arguments.cameras / f"{name}.npz"))
-    return {"corrected": float(np.mean([repeating_corrections(task) for task in tasks if task.corrections]))}
-
-
 def stress_row(arguments: argparse.Namespace, name: str) -> Row:
     if name in photo_tasks.SETS:
         other = photos(arguments, "sketch" if name == "ucf101" else "ucf101")
@@ -101,7 +95,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("photos", type=Path)
     parser.add_argument("cameras", type=Path)
-    parser.add_argument("--tables", nargs="+", default=TABLES, choices=TABLES)
+    parser.add_argument(
+        "--tables", nargs="+", default=["main", "stress", "taught"], choices=["main", "stress", "taught"]
+    )
     parser.add_argument("--shipped", action="store_true", help="use the constants that were fitted on everything")
     arguments = parser.parse_args()
     sources = camera_tasks.source_names(arguments.cameras)
@@ -121,8 +117,6 @@ def main() -> None:
                 means[variant] = mean_row([row for rows in groups for row in rows.values()])
                 print_groups(variant, groups)
             print_table("all", means)
-        if "repeating" in arguments.tables:
-            print_groups("repeating the last correction", measure(partial(repeating_row, arguments), sources))
         if "stress" in arguments.tables:
             print_groups("gain", measure(partial(stress_row, arguments), sources, photo_tasks.SETS))
         if "taught" in arguments.tables:
