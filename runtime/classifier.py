@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bpre.runtime.classes import Classes, ClassSpec, read_classes, split_names
+from bpre.runtime.errors import UsageError
 from bpre.runtime.imaging.framing import WHOLE, Framing
 from bpre.runtime.imaging.pictures import ImageLike
 from bpre.runtime.imaging.views import check_views
@@ -14,7 +15,7 @@ from bpre.runtime.learning.checkpoint import Checkpoint
 from bpre.runtime.learning.checkpoint_file import locked, read_checkpoint, write_checkpoint
 from bpre.runtime.learning.examples import Example
 from bpre.runtime.learning.learner import Learner, Policy, Result
-from bpre.runtime.learning.method import DEFAULT_METHOD
+from bpre.runtime.learning.method import DEFAULT_METHOD, Method
 from bpre.runtime.model.bundle import Bundle
 from bpre.runtime.model.model import Model, Prepared
 from bpre.runtime.pipeline.example_folder import teach_folder
@@ -56,6 +57,8 @@ class Classifier:
         check_views(views)
         self._templates = templates
         named = self._read(classes, policy)
+        if lack := Method(method).lack_of_views(model.views if isinstance(model, Model) else views):
+            raise UsageError(f"{lack} Or use {DEFAULT_METHOD}, the default.")
         if not isinstance(model, Model):
             model = on_device(Model, Bundle.open(model), device, precision, views, seed)
         self.model = model

@@ -10,7 +10,7 @@ from bpre.runtime import BpreError, Classifier, Framing, Keeper
 from bpre.runtime.learning import checkpoint_format
 from bpre.runtime.learning.checkpoint_file import read_checkpoint
 from bpre.runtime.learning.checkpoint_format import encode
-from bpre.runtime.learning.method import METHODS
+from bpre.runtime.learning.method import METHODS, NEED_VIEWS
 
 NAMES = ["cat", "rocket", "coffee"]
 
@@ -38,7 +38,9 @@ def assert_refused(classifier, file, message):
     assert (file.read_bytes(), classifier.checkpoint()) == (before, state)
 
 
-@pytest.mark.parametrize(("method", "views"), [*((method, 1) for method in METHODS), ("bpre", 4)])
+@pytest.mark.parametrize(
+    ("method", "views"), [*((name, 4 if name in NEED_VIEWS else 1) for name in METHODS), ("bpre", 4)]
+)
 def test_a_resumed_run_equals_an_unbroken_one(tiny_bundle, photos, tmp_path, method, views):
     unbroken, results = Classifier(tiny_bundle, NAMES, method=method, views=views), []
     for part in (photos[:1], photos[1:8], photos[8:]):

@@ -9,7 +9,7 @@ from PIL import Image
 
 from bpre.runtime import BpreError, Classifier, FrameError, UsageError
 from bpre.runtime.classes import ENSEMBLE
-from bpre.runtime.learning.method import METHODS
+from bpre.runtime.learning.method import METHODS, NEED_VIEWS
 from bpre.runtime.model import prototypes
 
 NAMES = ["cat", "rocket", "coffee"]
@@ -39,8 +39,15 @@ def test_every_form_of_an_image_gets_the_same_answer(tiny_bundle, photos):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_the_zero_shot_label_is_plain_clips(tiny_bundle, photos, method):
-    adapting, plain = (Classifier(tiny_bundle, NAMES, method=name) for name in (method, "zero-shot"))
+    adapting = Classifier(tiny_bundle, NAMES, method=method, views=4 if method in NEED_VIEWS else 1)
+    plain = Classifier(tiny_bundle, NAMES, method="zero-shot")
     assert [adapting.classify(p).zero_shot_label for p in photos] == [plain.classify(p).label for p in photos]
+
+
+def test_a_method_that_needs_views_is_refused_with_one(classifier):
+    for model, views in (("a model that is never opened", 1), (classifier.model, 4)):  # an open one keeps its own
+        with pytest.raises(UsageError, match="With one view, tps has nothing to adapt to"):
+            Classifier(model, NAMES, method="tps", views=views)
 
 
 def test_an_unreadable_frame_teaches_nothing(classifier, photos):

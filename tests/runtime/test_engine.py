@@ -19,7 +19,7 @@ from bpre.runtime.backends.tensorrt import TENSORRT
 from bpre.runtime.classifier import Classifier
 from bpre.runtime.errors import BpreError
 from bpre.runtime.learning.adapter import Adapter
-from bpre.runtime.learning.method import METHODS
+from bpre.runtime.learning.method import METHODS, NEED_VIEWS
 from bpre.runtime.model.bundle import Bundle
 from bpre.runtime.model.encoders import ImageEncoder, backends_for, encode_tokens, image_tensors
 from bpre.runtime.model.probes import cosines
@@ -51,7 +51,9 @@ def test_prompts_whose_padding_is_read_come_out_as_on_the_cpu(tiny_siglip_bundle
 
 
 @pytest.mark.parametrize("device", ["cuda", "tensorrt"])
-@pytest.mark.parametrize(("method", "views"), [*((method, 1) for method in METHODS), ("bpre", 4)])
+@pytest.mark.parametrize(
+    ("method", "views"), [*((name, 4 if name in NEED_VIEWS else 1) for name in METHODS), ("bpre", 4)]
+)
 def test_a_stream_gives_the_answers_and_state_of_the_cpu(bundle, photos, device, method, views):
     """It would not if an input went stale, capture advanced the state, or a step ran ahead of its engine."""
     if device == "tensorrt":

@@ -152,4 +152,4 @@ def test_other_methods_refuse_a_class_with_no_words(tiny_bundle, method):
     with pytest.raises(UsageError, match=message):
         Classifier("a model that is never opened", GATE, method=method)
     with pytest.raises(UsageError, match=message):
-        Classifier(tiny_bundle, "open,shut", method=method).set_classes(GATE)
+        Classifier(tiny_bundle, "open,shut", method=method, views=2).set_classes(GATE)

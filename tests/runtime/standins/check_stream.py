@@ -68,7 +68,13 @@ def kinds(made):
     return " ".join(call.partition(":")[0] for call in made)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.fixture(params=METHODS)
+def method(request, monkeypatch):
+    """Each may run on one view here, where only its calls to CUDA matter."""
+    monkeypatch.setattr("bpre.runtime.learning.method.NEED_VIEWS", ())
+    return request.param
+
+
 def test_a_frame_is_one_upload_two_replays_and_one_small_download(model, photos, calls, downloads, method):
     classifier = Classifier(model.folder, CLASSES, method=method, device="cuda")
     stream = list(frames(classifier, photos, calls, downloads))
@@ -151,7 +157,6 @@ def test_a_frame_of_a_batch_reaches_its_step_on_the_device_and_can_be_read_after
             assert cosines(found, classifier.embed(dataclasses.replace(frame, ticket=None)))[0] > 0.99999
 
 
-@pytest.mark.parametrize("method", METHODS)
 def test_warm_up_writes_nothing_that_it_reads(model, photos, calls, method, monkeypatch):
     """The first call runs the step three times. That is harmless only while its outputs are apart from its inputs."""
     bound, bind = [], Session.bind
