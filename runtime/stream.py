@@ -162,8 +162,6 @@ class Stream:
         self, source: Source, regions: Mapping[str, Classifier], alone: bool = False, examples: Path | None = None
     ) -> None:
         self._pipeline.check_camera(source.name, [each.region for each in regions.values()])
-        if isinstance(source, WatchedFolder):
-            source.uses_exif_time = True
         with ExitStack() as undo:
             lanes = [self._lane(source, name, each, undo, alone, examples) for name, each in regions.items()]
             if self.routine.state is not None and isinstance(source, WatchedFolder):

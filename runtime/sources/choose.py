@@ -68,7 +68,7 @@ def _own_source(name: str | None, address: str, reading: Reading) -> Source | No
     is_folder = os.path.isdir(address)  # noqa: PTH112 (unlike Path, it is False for a name that is too long)
     if reading.watch and is_folder:
         folder = str(Path(address).resolve())
-        return WatchedFolder(name or shown(folder), folder, reading)
+        return WatchedFolder(name or shown(folder), folder, reading, uses_exif_time=True)
     may_come = not re.search(r"[*?[]", address) and hide_secrets(address) == address  # its writer has yet to make it
     is_pipe = (os.path.lexists(address) or may_come) and not (is_folder or is_image(address) or is_video(address))
     if reading.raw and (address == STDIN or is_pipe):

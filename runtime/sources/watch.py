@@ -33,14 +33,14 @@ UPLOADING = (".part", ".partial", ".filepart", ".tmp", ".temp", ".crdownload", "
 
 
 class WatchedFolder(Source):
-    """The files that are there, then each that is added or overwritten, once it is whole. Each is answered once."""
+    """The files that are there, then each that is added or overwritten, once it is whole. Each is answered once.
 
-    # A site's history must run forwards, whatever a camera's clock says, so there a photo's time is its file's.
-    uses_exif_time = False
+    Unless it `uses_exif_time`, a photo's time is its file's, which does not depend on a camera's clock.
+    """
 
-    def __init__(self, name: str, folder: str, reading: Reading) -> None:
+    def __init__(self, name: str, folder: str, reading: Reading, *, uses_exif_time: bool = False) -> None:
         super().__init__(name, reading)
-        self.folder = folder
+        self.folder, self._uses_exif_time = folder, uses_exif_time
         self._ledger = Ledger()
         self._answered_until: tuple[int, str] | tuple[()] = ()
         self._numbers = itertools.count()
@@ -131,7 +131,7 @@ class WatchedFolder(Source):
     def _image(self, arrival: Arrival, image: bytes | str, stop: threading.Event) -> Iterator[Frame]:
         note, modified = partial(self._delivered, arrival, 0, True), arrival.status.modified
         file = SourceFile(arrival.path, content=image if isinstance(image, bytes) else None, modified=modified)
-        when = (self.uses_exif_time and exif_time(image)) or modified / 1e9
+        when = (self._uses_exif_time and exif_time(image)) or modified / 1e9
         yield Frame(shown(arrival.path), next(self._numbers), when, image, on_delivered=note, file=file)
         stop.wait(1 / self.reading.fps if self.reading.fps else 0)
 
