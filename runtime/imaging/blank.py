@@ -8,12 +8,11 @@ from collections.abc import Sequence
 
 from PIL import Image, ImageChops, ImageFilter, ImageOps, ImageStat
 
-from bpre.runtime.imaging.pictures import Picture
-
 Colour = tuple[int, int, int]
 
 CELLS = 16  # across and down the frame
 SPLIT = 4  # a cell is this many patches wide, and a patch this many samples
+SAMPLES = CELLS * SPLIT * SPLIT  # across and down the frame
 CLOCK_ROWS = 3  # of cells at the top and at the bottom, where cameras write the time
 WIDEST_CLOCK = 12  # cells; an edge that is longer is a horizon
 FAINTEST_EDGE = 2  # levels of 255; JPEG's rounding makes steps as large
@@ -21,12 +20,8 @@ PLAIN_EDGE = 16  # levels of 255; so large a step is never put down to noise
 NOISE_MARGIN = 4.5  # noise alone bends the cells by up to this many times the patches' roughness
 
 
-def blank_colour(picture: Picture) -> Colour | None:
-    """The colour of a frame that is blank, or None for one that shows something.
-
-    The whole frame is judged, as a region of a good picture may well hold nothing but a door or bare asphalt.
-    """
-    samples = picture.sample(CELLS * SPLIT * SPLIT)
+def blank_colour(samples: Image.Image) -> Colour | None:
+    """From a square of `SAMPLES` single pixels across: the frame's colour if it is blank, and otherwise None."""
     patches = samples.reduce(SPLIT)
     middle = (0, CLOCK_ROWS * SPLIT, patches.width, patches.height - CLOCK_ROWS * SPLIT)
     grey = patches.convert("L")

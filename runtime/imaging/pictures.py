@@ -15,6 +15,7 @@ from PIL import Image, ImageFile, UnidentifiedImageError
 
 from bpre.runtime.errors import FrameError
 from bpre.runtime.imaging.arrays import from_array
+from bpre.runtime.imaging.blank import SAMPLES, Colour, blank_colour
 from bpre.runtime.imaging.framing import WHOLE, Framing
 from bpre.runtime.imaging.limits import MAX_PIXELS, check_pixels
 from bpre.runtime.imaging.upright import JPEG_FORMATS, read_orientation, upright_rgb
@@ -34,6 +35,11 @@ class Picture(ABC):
     @abstractmethod
     def frame_size(self) -> tuple[int, int]:
         """The width and height of the whole, upright frame."""
+
+    @functools.cached_property
+    def blank(self) -> Colour | None:
+        """The frame's colour, if it shows nothing else. No region is judged: one may well hold only bare asphalt."""
+        return blank_colour(self.sample(SAMPLES))
 
     @abstractmethod
     def read(self, size: int, framing: Framing) -> Image.Image:

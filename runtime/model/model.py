@@ -12,7 +12,7 @@ from bpre.runtime.backends.tensor import Tensor
 from bpre.runtime.backends.triton.watch import Outage, WatchedGraph
 from bpre.runtime.classes import Classes
 from bpre.runtime.errors import BpreError, DeviceAwayError
-from bpre.runtime.imaging.blank import Colour, blank_colour
+from bpre.runtime.imaging.blank import Colour
 from bpre.runtime.imaging.framing import Framing, fit_image
 from bpre.runtime.imaging.pictures import ImageLike, Picture, decode_image, frame_errors
 from bpre.runtime.imaging.views import check_views, pack
@@ -94,7 +94,7 @@ class Model:
         with frame_errors():
             region = picture.read(self._source_size, framing)
             square = fit_image(region, needs.size, framing, needs.neutral_colour)
-            blank = blank_colour(picture)
+            blank = picture.blank
         pixels = square.tobytes()
         upload = pixels if self.views == 1 else pack(region, square, self.views, self.seed)
         left, top, right, bottom = framing.box(*picture.frame_size)

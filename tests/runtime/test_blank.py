@@ -12,9 +12,8 @@ from media import photo, write_video
 from PIL import Image, ImageDraw, ImageFont
 
 from bpre.runtime import Classifier, Framing, Keeper, Routine, Stream
-from bpre.runtime.imaging.blank import blank_colour
 from bpre.runtime.imaging.framing import WHOLE
-from bpre.runtime.imaging.pictures import decode_image
+from bpre.runtime.imaging.pictures import FullPicture, decode_image
 from bpre.runtime.learning.checkpoint_file import read_checkpoint
 
 NAMES = ["cat", "rocket", "lights off"]
@@ -39,7 +38,7 @@ def even(colour, size=(320, 240)):
 
 
 def judged(image):
-    return blank_colour(decode_image(image, 224, [WHOLE]))
+    return decode_image(image, 224, [WHOLE]).blank
 
 
 @pytest.fixture(scope="module")
@@ -209,3 +208,11 @@ def test_the_command_marks_and_counts_blank_frames(bpre, tiny_bundle, photos, tm
     assert lines[:2] == [("lights off", True), ("unknown", True)] and lines[2][1] is None and "2 blank" in errors
     assert read_checkpoint(tmp_path / "state").tensor("frames")[()] == 1
     assert [label in NAMES and not blank for label, blank in run("--no-detect-blank")[0]] == [True] * 3
+
+
+def test_a_frame_is_judged_once_for_all_its_regions(original, monkeypatch):
+    sampled, sample = [], FullPicture.sample
+    monkeypatch.setattr(FullPicture, "sample", lambda *given: sampled.append(given) or sample(*given))
+    picture, halves = FullPicture(Image.new("RGB", (320, 240), BLUE)), [Framing((x, 0, 0.5, 1)) for x in (0, 0.5)]
+    assert [original.model.crop(picture, half).blank for half in halves] == [BLUE, BLUE]
+    assert len(sampled) == 1
