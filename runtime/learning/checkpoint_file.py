@@ -11,7 +11,7 @@ from pathlib import Path
 from bpre.runtime.errors import BpreError
 from bpre.runtime.learning.checkpoint import Checkpoint
 from bpre.runtime.learning.checkpoint_format import DAMAGE, decode, encode, read_metadata
-from bpre.runtime.learning.examples import Example, with_examples
+from bpre.runtime.learning.examples import Example, not_replaced, with_examples
 from bpre.runtime.storage import PRIVATE, copy_access, write_atomically
 
 log = logging.getLogger(__name__)
@@ -122,8 +122,13 @@ def _write(path: Path, data: bytes, like: Path) -> int:
 def _losses(old: Checkpoint, new: Checkpoint) -> str:
     if classes := old.classes_missing_from(new.classes):
         return f"drops the classes {classes[:10]}"
-    before, after = ({image for each in side.examples for image in each.merged or [each.id]} for side in (old, new))
-    lost = before - after
-    if lost and old.framing.fit != new.framing.fit and len(after) >= len(before):
-        return f"now has its examples with the fit {new.framing.fit}"  # which gives each image another id
+    lost = _image_ids(old.examples) - _image_ids(new.examples)
+    if lost and old.framing.fit != new.framing.fit:  # which gives each image another id
+        lost &= _image_ids(not_replaced(old.examples, new.examples))
+        if not lost:
+            return f"now has its examples with the fit {new.framing.fit}"
     return f"drops {len(lost)} of its examples" if lost else ""
+
+
+def _image_ids(examples: Sequence[Example]) -> set[str]:
+    return {image for example in examples for image in example.merged or [example.id]}

@@ -1,6 +1,6 @@
 """A labelled example, as a record. All that a state has been taught is a function of its records."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from bpre.runtime.imaging.blank import Colour
@@ -30,3 +30,20 @@ def with_examples(examples: Iterable[Example], added: Iterable[Example]) -> tupl
             del by_id[example.id]
         by_id[example.id] = example
     return tuple(by_id.values())
+
+
+def not_replaced(before: Sequence[Example], after: Sequence[Example]) -> list[Example]:
+    """`before`, without those whose images stand for the same class in `after`, in another form.
+
+    That is so when a file is seen under a new fit, and when a folder's images take the place of their merged record.
+    """
+    known = {(each.id, each.label) for each in before}
+    files = {(each.origin, each.label) for each in after if each.origin and (each.id, each.label) not in known}
+    images = {(image, each.label) for each in after for image in (each.id, *each.aliases)}
+
+    def is_replaced(example: Example) -> bool:
+        if example.merged:
+            return all((image, example.label) in images for image in example.merged)
+        return (example.origin, example.label) in files
+
+    return [example for example in before if not is_replaced(example)]

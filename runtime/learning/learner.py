@@ -16,7 +16,7 @@ from bpre.runtime.imaging.blank import Colour
 from bpre.runtime.learning.adapter import Adapter, Answer
 from bpre.runtime.learning.blanks import taught_labels
 from bpre.runtime.learning.checkpoint import Checkpoint, StoredTensor
-from bpre.runtime.learning.examples import Example
+from bpre.runtime.learning.examples import Example, not_replaced
 from bpre.runtime.learning.method import DEFAULT_METHOD, METHODS, Method
 
 UNKNOWN = "unknown"
@@ -335,20 +335,8 @@ def _is_consistent(stored: Checkpoint, method: Method, width: int) -> bool:
 
 
 def _taken_back(before: Sequence[Example], after: Sequence[Example]) -> set[tuple[str, str]]:
-    """The id and label of each example that has gone, unless the same images now stand for its class in another form.
-
-    That is so when a file is seen under a new fit, and when a folder's images take the place of their merged record.
-    """
-    known = set(_labelled_ids(before))
-    files = {(each.origin, each.label) for each in after if each.origin and (each.id, each.label) not in known}
-    images = {(image, each.label) for each in after for image in (each.id, *each.aliases)}
-
-    def is_replaced(example: Example) -> bool:
-        if example.merged:
-            return all((image, example.label) in images for image in example.merged)
-        return (example.origin, example.label) in files
-
-    return set(_labelled_ids(example for example in before if not is_replaced(example))) - set(_labelled_ids(after))
+    """The id and label of each example that has gone, and not just taken another form."""
+    return set(_labelled_ids(not_replaced(before, after))) - set(_labelled_ids(after))
 
 
 def _labelled_ids(examples: Iterable[Example]) -> list[tuple[str, str]]:

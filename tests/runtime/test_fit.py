@@ -1,5 +1,6 @@
 """A new run sees all of the frame, and a checkpoint keeps its own fit until another is given."""
 
+import logging
 import shutil
 from dataclasses import replace
 
@@ -94,6 +95,20 @@ def test_examples_that_trade_classes_take_back_what_frames_learned_under_them(bu
     assert any(classifier.checkpoint().state["prototypes"].data)
     classifier.teach_folder(examples)
     assert not any(classifier.checkpoint().state["prototypes"].data)
+
+
+@pytest.mark.parametrize("cropped", ["records"], indirect=True)
+@pytest.mark.parametrize("has_successor", [False, True])
+def test_a_save_under_another_fit_counts_only_the_examples_that_have_gone(
+    bundle, cropped, examples, photos, caplog, monkeypatch, has_successor
+):
+    monkeypatch.setattr(logging.getLogger("bpre"), "propagate", True)
+    (examples / "cat" / "0.png").unlink()
+    if has_successor:
+        shutil.copy(photos[9], examples / "cat" / "another.jpg")
+    with Keeper(classifier := Classifier(bundle, NAMES, framing=Framing(fit="stretch")), cropped):
+        classifier.teach_folder(examples)
+    assert "drops 1 of its examples" in caplog.text
 
 
 def test_examples_whose_images_are_not_at_hand_stay_under_another_fit(bundle, cropped, examples):
