@@ -7,7 +7,9 @@ from typing import NamedTuple
 from bpre.runtime.backends.tensor import Tensor
 from bpre.runtime.errors import BpreError
 from bpre.runtime.model.bundle import Bundle
-from bpre.runtime.model.encoders import ImageEncoder, image_tensors, open_encoder, probe_images
+from bpre.runtime.model.encoders import ImageEncoder
+from bpre.runtime.model.loading import image_tensors, open_encoder
+from bpre.runtime.model.probes import probe_images
 
 KEPT = 256  # embeddings; the oldest make way
 

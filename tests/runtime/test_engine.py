@@ -21,7 +21,8 @@ from bpre.runtime.errors import BpreError
 from bpre.runtime.learning.adapter import Adapter
 from bpre.runtime.learning.method import METHODS, NEED_VIEWS
 from bpre.runtime.model.bundle import Bundle
-from bpre.runtime.model.encoders import ImageEncoder, backends_for, encode_tokens, image_tensors
+from bpre.runtime.model.encoders import ImageEncoder, backends_for, encode_tokens
+from bpre.runtime.model.loading import image_tensors
 from bpre.runtime.model.probes import cosines
 from bpre.runtime.storage import cache_path
 

@@ -12,7 +12,7 @@ from bpre.runtime.errors import BpreError
 from bpre.runtime.graphs import GRAPHS
 from bpre.runtime.learning.method import METHODS, Method
 from bpre.runtime.model.bundle import Bundle
-from bpre.runtime.model.encoders import open_encoder
+from bpre.runtime.model.loading import open_encoder
 
 SHIPPED = sorted(path.name for path in GRAPHS.glob("*.*.onnx"))
 REAL = [pytest.param(name, marks=pytest.mark.weights) for name in ("siglip_bundle", "vit_bundle", "rn50_bundle")]
