@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Callable, Collection
 
 from bpre.server.errors import StorageError
-from bpre.server.pictures import picture_of
 from bpre.server.states import Cause, Change, RegionKey, RegionState, Sight, Tracker
 from bpre.server.stores.history import History
 
@@ -77,10 +76,9 @@ class Board:
                 self._fresh.clear()
             self._store()
             for change in changes:
-                picture = picture_of(change.sight.prepared, change.sight.id)
-                self._unstored.append((change, picture))
+                self._unstored.append((change, change.sight.picture))
                 self._store()
-                self._publish(change.key, change.state, picture)
+                self._publish(change.key, change.state, change.sight.picture)
                 for listener in self.listeners:
                     listener(change)
 

@@ -5,7 +5,6 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 
 from bpre.runtime.imaging.blank import Colour
-from bpre.server.pictures import picture_of
 from bpre.server.states import RegionKey, Sight
 
 MOST_SHOWN = 2000  # frames, of about 20 KB each
@@ -21,7 +20,7 @@ class KeptFrame:
 
     @classmethod
     def of(cls, sight: Sight) -> "KeptFrame":
-        return cls(sight.id, picture_of(sight.prepared, sight.id), sight.time, sight.embedding, sight.prepared.blank)
+        return cls(sight.id, sight.picture, sight.time, sight.embedding, sight.prepared.blank)
 
 
 class ShownFrames:

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from bpre.runtime.learning.learner import UNKNOWN, Result
 from bpre.runtime.model.model import Prepared
 from bpre.runtime.pipeline.region import example_id
+from bpre.server.pictures import picture_of
 
 Cause = Literal["seen", "corrected", "edited"]
 
@@ -31,6 +32,10 @@ class Sight:
     def id(self) -> str:
         """It is also the id of the example that this would make."""
         return example_id(self.prepared)
+
+    @cached_property
+    def picture(self) -> bytes:
+        return picture_of(self.prepared, self.id)
 
     @property
     def embedding(self) -> bytes:
