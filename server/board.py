@@ -25,7 +25,7 @@ class Board:
         self.is_stored = True  # False while changes wait for room on the disk
         self._trackers: dict[RegionKey, Tracker] = {}
         self._fresh: deque[Change] = deque(maxlen=MOST_WAITING)
-        self._unstored: deque[tuple[Change, bytes]] = deque(maxlen=MOST_WAITING)
+        self._unstored: deque[Change] = deque(maxlen=MOST_WAITING)
         self._lock, self._flushing, self._woken = threading.Lock(), threading.RLock(), threading.Event()
 
     def tracker(self, key: RegionKey) -> Tracker:
@@ -74,20 +74,22 @@ class Board:
                 now = time.monotonic()
                 changes = [*self._fresh, *filter(None, (tracker.tick(now) for tracker in self._trackers.values()))]
                 self._fresh.clear()
-            self._store()
             for change in changes:
-                self._unstored.append((change, change.sight.picture))
-                self._store()
+                self._unstored.append(change)
+                self.store()
                 self._publish(change.key, change.state, change.sight.picture)
                 for listener in self.listeners:
                     listener(change)
 
-    def _store(self) -> None:
-        try:
-            while self._unstored:
-                self._history.record(*self._unstored[0])
-                self._unstored.popleft()
-        except StorageError as error:
-            if self.is_stored:
-                log.warning("%s Events wait until they can be stored; states go on.", error)
-        self.is_stored = not self._unstored
+    def store(self) -> None:
+        """What the disk refuses waits for the next change, or the next call."""
+        with self._flushing:
+            try:
+                while self._unstored:
+                    change = self._unstored[0]
+                    self._history.record(change, change.sight.picture)
+                    self._unstored.popleft()
+            except StorageError as error:
+                if self.is_stored:
+                    log.warning("%s Events wait until they can be stored; states go on.", error)
+            self.is_stored = not self._unstored

@@ -12,7 +12,7 @@ from bpre.server.regions import Services
 from bpre.server.roster import Roster
 
 LOOK_EVERY = 0.25  # seconds between looks at which cameras are up
-TRIM_EVERY = 10.0
+TRIM_EVERY = 10.0  # seconds between trims, and between tries of a disk that was full
 
 
 class Upkeep:
@@ -27,6 +27,7 @@ class Upkeep:
         self._services.board.wake()
         self.thread.join()
         self._services.board.flush()
+        self._services.board.store()
 
     def _run(self) -> None:
         board, trimmed = self._services.board, -math.inf
@@ -40,6 +41,7 @@ class Upkeep:
                 self._services.review.trim()
                 with suppress(StorageError):  # it is reported when an event cannot be stored
                     self._services.history.trim()
+                board.store()
 
     def _note_which_are_down(self) -> None:
         cameras = self._roster.cameras

@@ -5,14 +5,20 @@ import math
 import os
 import sqlite3
 import time
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from servers import wait_for
 
 from bpre.runtime.learning.learner import Result
 from bpre.runtime.model.model import Prepared
+from bpre.server import states, upkeep
+from bpre.server.board import Board
 from bpre.server.errors import StorageError
+from bpre.server.frames import KeptFrame
 from bpre.server.sitefile.schema import HistorySection
 from bpre.server.states import RegionKey, RegionState, Sight, Tracker
 from bpre.server.stores.history import History
@@ -23,7 +29,7 @@ KEY = RegionKey("drive", "gate")
 def sight(label, when):
     """None is a blank view."""
     result = Result(label or "unknown", 0.9, (), "", 0.0, unknown=not label, blank=not label)
-    return Sight(result, Prepared(repr(when).encode(), b""), when, when)
+    return Sight(result, Prepared(repr(when).encode(), b"", memoryview(b"")), when, when)
 
 
 def tracker(hold, patience=math.inf, held="a"):
@@ -95,6 +101,31 @@ def test_the_history_keeps_to_its_size_and_age_and_the_state_stays(tmp_path, mon
     assert history.events(1000) == [] and history.state(KEY).label == "a"
     fill(history, 1)
     assert history.events(1000)[0].id == 301
+
+
+@pytest.mark.parametrize("stored", ["after the next trim", "at the stop"])
+def test_a_change_that_the_disk_refuses_is_published_and_tried_again_seldom(tmp_path, monkeypatch, stored):
+    def refuse(*change):
+        tries.append(change)
+        raise StorageError("The disk is full.")
+
+    history, tries, published, encoded = History(tmp_path), [], [], []
+    monkeypatch.setattr(states, "picture_of", lambda _, identity: encoded.append(identity) or b"jpeg")
+    board = Board(history, lambda _, state, picture: published.append((state.label, picture)))
+    history.record = refuse
+    board.see(board.tracker(KEY), seen := sight("a", 0))
+    for _ in range(10):
+        board.flush()
+    assert published == [("a", b"jpeg")] and len(tries) == 1 and not board.is_stored
+
+    services = SimpleNamespace(board=board, history=history, review=SimpleNamespace(trim=lambda: None))
+    with closing(upkeep.Upkeep(SimpleNamespace(cameras={}), services, None)):
+        wait_for(lambda: len(tries) == 2)  # it trims as it starts
+        del history.record
+        if stored == "after the next trim":
+            monkeypatch.setattr(upkeep, "TRIM_EVERY", 0)
+            wait_for(lambda: board.is_stored)
+    assert history.picture(KEY, seen.id) == KeptFrame.of(seen).picture and encoded == [seen.id]
 
 
 def test_a_history_that_is_damaged_or_newer_is_refused_and_left_alone(tmp_path):
