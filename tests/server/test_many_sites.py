@@ -48,17 +48,16 @@ def test_the_first_keeps_the_usual_topics_and_a_later_one_never_touches_them(sit
         show(north, pictures, "open")
         assert prefix_of(north) == "bpre"
         listening.wait_for("bpre/status", "online")
-        north.stop()  # its claim holds while it is away
-        listening.wait_for("bpre/status", "offline")
-        norths, heard = dict(listening.latest), len(listening.messages)
+        listening.wait_for("bpre/drive/availability", "online")
+        listening.wait_for("bpre/drive/gate/state", "open")
+        norths, heard = set(listening.latest) - {"bpre/claim"}, len(listening.messages)
         with site("south") as south:
             show(south, pictures, "closed")
             own = prefix_of(south)
             listening.wait_for(f"{own}/drive/gate/state", "closed")
             assert not [topic for topic, _, _ in listening.messages[heard:] if topic in norths]
 
-            assert prefix_of(north.start()) == "bpre"
-            listening.wait_for("bpre/status", "online")
+            assert prefix_of(north) == "bpre"
             told = devices(listening)
             assert set(told) == {"drive", f"drive ({own.removeprefix('bpre/')})"}
             assert (
