@@ -101,7 +101,7 @@ class Guard:
             return sign_in_page()
         if route != ("GET", HEALTH):
             await self._authorise(request, role)
-        with self._room_for(request, _body_limit(*route)) as limit:
+        with self._room_for(request, limit := _body_limit(*route)):
             body = await _read(request, limit)
             if body and request.method != "POST":
                 _check_depth(body)
@@ -150,7 +150,7 @@ class Guard:
         await asyncio.sleep(wait)
 
     @contextmanager
-    def _room_for(self, request: Request, limit: int) -> Iterator[int]:
+    def _room_for(self, request: Request, limit: int) -> Iterator[None]:
         """Counts the body until its request is answered. One of unknown length counts as the largest."""
         is_chunked = "transfer-encoding" in request.headers
         size = min(limit, limit if is_chunked else int(request.headers.get("content-length", 0)))
@@ -158,7 +158,7 @@ class Guard:
             raise HTTPException(429, "Too many large bodies are waiting. Try again in a moment.")
         self._buffered += size
         try:
-            yield limit
+            yield
         finally:
             self._buffered -= size
 
