@@ -4,8 +4,12 @@ import json
 import logging
 import sys
 
+from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.segment import Segments
+from rich.table import Table
 
 output = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200)
 errors = Console(markup=False, emoji=False, highlight=False, stderr=True)
@@ -19,6 +23,20 @@ def progress() -> Progress:
 
 def print_json(value: object) -> None:
     print(json.dumps(value, allow_nan=False), flush=True)
+
+
+def print_cells(headings: list[str], sections: list[list[list[str]]], words: int, wrap_headings: bool = True) -> None:
+    """Each section is some rows. The first `words` columns are set left, and the figures after them right."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for at, heading in enumerate(headings):
+        texts = [*(heading.split() if wrap_headings else [heading]), *(row[at] for rows in sections for row in rows)]
+        table.add_column(heading, justify="left" if at < words else "right", width=max(map(cell_len, texts)))
+    for rows in sections:
+        for row in rows:
+            table.add_row(*row)
+        table.add_section()
+    # A narrow terminal may wrap the lines, but never cuts a figure short.
+    output.print(Segments(output.render(table, output.options.update_width(1000))), crop=False)
 
 
 def printable(text: str) -> str:

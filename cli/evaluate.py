@@ -1,8 +1,6 @@
 """`bpre eval`: does it work on this camera, and with which words? And on data sets, does it match the paper?"""
 
-import logging
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -10,10 +8,8 @@ from typer import Argument, Context, Option
 
 from bpre.cli import options
 from bpre.runtime.backends.libraries import onnxruntime
-from bpre.runtime.errors import UsageError, require
+from bpre.runtime.errors import UsageError
 from bpre.runtime.learning.method import DEFAULT_METHOD, METHODS, TPT
-
-log = logging.getLogger(__name__)
 
 ORDER_HELP = (
     "random (the default: a seeded shuffle), stored (the input's own), shuffled, longtail, few, idle, sorted, bursts, "
@@ -89,127 +85,54 @@ def evaluate(
 ) -> None:
     """Measure the answers on your own labelled footage, and find the best words. Or compare methods on a data set."""
     onnxruntime()  # first, as NumPy comes with it
+    from bpre.cli.evaluation.asked import Asked
+    from bpre.cli.evaluation.command import evaluate_data_set
     from bpre.cli.evaluation.trials import choose
+    from bpre.cli.footage.command import evaluate_footage
+    from bpre.cli.running.choices import background_names
+    from bpre.runtime.routine import Routine
+    from bpre.runtime.sources.base import Reading
 
     _check_paths(data, labels, images, [path for path in (logits, answers, report) if path])
     methods = choose(method or [DEFAULT_METHOD], METHODS, "method", by_name=[TPT])
-    if _is_footage(context, data, len(methods)):
-        from bpre.cli.footage.asked import Asked
-        from bpre.cli.footage.command import evaluate_footage, read_footage
-        from bpre.cli.running.choices import background_names
-        from bpre.runtime.routine import Routine
-        from bpre.runtime.sources.base import Reading
-
-        asked = Asked(
-            classes=classes or [],
-            words=words or [],
-            models=list(dict.fromkeys(model or [])),
-            regions=region or [],
-            fits=fit or [],
-            templates=templates or [],
-            descriptions=options.only(descriptions, "--descriptions"),
-            background=background_names(background),
-            method=methods[0],
-            settings=options.parse_settings(set_),
-            min_score=min_score,
-            detect_blank=detect_blank,
-            freeze=freeze,
-            device=device,
-            precision=precision,
-            views=views or 1,
-            seed=seed,
-            corrections=corrections,
-            routine=Routine(state, None, options.only(examples, "--examples"), events, skip_still, every_frame),
-            reading=Reading(fps),
-        )
-        evaluate_footage(data.resolve().name, read_footage(data, labels, images), asked, as_json, answers, report)
-        return
-
-    from bpre.cli.console import print_json
-    from bpre.cli.evaluation import datasets, encoding, layouts, summary
-    from bpre.cli.evaluation.orders import ORDERS
-    from bpre.cli.evaluation.presets import PAPER_FIT, PAPER_MODEL, find_preset
-    from bpre.cli.evaluation.replay import replay_all
-    from bpre.cli.evaluation.trials import BASELINE, parse_sweeps, plan_trials, with_enough_views
-    from bpre.runtime.backends.choose import choose_backend
-    from bpre.runtime.classifier import Classifier
-    from bpre.runtime.imaging.framing import Framing
-    from bpre.runtime.learning.learner import Policy
-    from bpre.runtime.model_choice import default_model
-    from bpre.runtime.sources.files import shown
-    from bpre.runtime.storage import write_atomically
-
-    known = find_preset(preset) if preset else None
-    orders = choose(order or ["random"], ORDERS, "order")
-    trials = plan_trials(methods, options.parse_settings(set_), parse_sweeps(sweep or []), settings, known)
-    render = require("bpre.cli.evaluation.report", "report").render if report else None
-
-    if data.suffix.lower() == ".npz":
-        if classes or templates or descriptions or region or fit or precision:
-            raise UsageError(
-                "An .npz is already encoded, so --classes, --template, --descriptions, --region, --fit and --precision "
-                "cannot apply. Choose among its text prototypes with --text."
-            )
-        if TPT in methods:
-            raise UsageError(f"{TPT} tunes the prompts, and an .npz holds only their embeddings. Evaluate the images.")
-        dataset, chosen = datasets.read_npz(data, text, views, images), choose_backend(device)
-        trials = with_enough_views(trials, dataset.views)
-        if known:
-            known.check(len(dataset.names))
-    elif text:
-        raise UsageError("--text chooses among an .npz's prototypes. For images, use --template or --descriptions.")
-    else:
-        listing = layouts.list_images(data, known, images)
-        if known:
-            known.check(len(listing.names))
-            templates, views = templates or known.prompt_templates(), views or known.views
-            model, fit, detect_blank = model or [PAPER_MODEL], fit or [PAPER_FIT], False
-            if not descriptions:
-                log.info("The paper's runs add CuPL's sentences to the templates. Give their file with --descriptions.")
-        twins = bool(known and known.imagenet)
-        named, truth = encoding.choose_classes(
-            listing, classes, templates, options.only(descriptions, "--descriptions"), twins
-        )
-        trials = with_enough_views(trials, views or 1)
-        for name in methods:
-            if name != TPT:
-                Policy(name).check_wordless(named.wordless)
-        if len(named.wordless) == len(named.names) and not shots:
-            raise UsageError("No class has prompts, so every answer would be unknown. Teach them with --shots.")
-        framing = Framing(options.parse_region(region[0]) if region else None, fit[0] if fit else None)
-        classifier = Classifier(
-            model[0] if model else default_model(),
-            named,
-            method=DEFAULT_METHOD if named.wordless else BASELINE,  # it only encodes, so the lightest that will do
-            device=device,
-            precision=precision,
-            views=views or 1,
-            seed=seed,
-            framing=framing,
-        )
-        tuner = require("bpre.cli.evaluation.tuner", "export") if TPT in methods else None
-        tower = tuner.TextTower(classifier.model, named) if tuner else None
-        # With --shots a blank image may be taught, and an example outranks the rule.
-        dataset = encoding.encode(listing.files, truth, classifier, without_blanks=detect_blank and not shots)
-        dataset, chosen = replace(dataset, text_tower=tower), classifier.model.backend
-    for name in {trial.method for trial in trials if shots and not trial.teachable} - {BASELINE}:
-        log.warning("%s cannot be taught. It is scored on the same frames, without the examples.", name)
-    for frame, why in dataset.unreadable.items():
-        log.warning("Left out %s: %s", shown(dataset.sources[frame]), why)
-
-    results = replay_all(dataset, trials, orders, range(seed, seed + seeds), shots, chosen, logits=bool(logits))
-    rows, first = summary.summarise(results, dataset, known, shots), results[orders[0]][0][0]
-    if logits:
-        write_atomically(logits, summary.logits_file(first, dataset))
-    if answers:
-        write_atomically(answers, summary.answers_file(first, dataset))
-    if as_json:
-        print_json(summary.as_json(rows, dataset, shots))
-    else:
-        summary.print_table(rows)
-    if report and render:
-        write_atomically(report, render(data.resolve().name, dataset, results, rows))
-        log.info("Wrote %s", report)
+    command = evaluate_footage if _is_footage(context, data, len(methods)) else evaluate_data_set
+    asked = Asked(
+        data=data,
+        labels=labels,
+        images=images,
+        classes=classes or [],
+        words=words or [],
+        models=list(dict.fromkeys(model or [])),
+        regions=region or [],
+        fits=fit or [],
+        templates=templates or [],
+        descriptions=options.only(descriptions, "--descriptions"),
+        background=background_names(background),
+        methods=methods,
+        settings=options.parse_settings(set_),
+        min_score=min_score,
+        detect_blank=detect_blank,
+        freeze=freeze,
+        device=device,
+        precision=precision,
+        views=views,
+        seed=seed,
+        corrections=corrections,
+        routine=Routine(state, None, options.only(examples, "--examples"), events, skip_still, every_frame),
+        reading=Reading(fps),
+        orders=order or [],
+        seeds=seeds,
+        shots=shots,
+        sweeps=sweep or [],
+        preset=preset,
+        recipe=settings,
+        text=text,
+        as_json=as_json,
+        answers=answers,
+        logits=logits,
+        report=report,
+    )
+    command(asked)
 
 
 def _is_footage(context: Context, data: Path, methods: int) -> bool:

@@ -36,8 +36,12 @@ class Dataset:
     stored: dict[str, np.ndarray] = field(default_factory=dict)  # ready-made streams: see `orders.make_stream`
     text_tower: "TextTower | None" = None  # where TPT is to run
 
+    def left_out(self) -> list[tuple[str, str]]:
+        """What each unreadable frame is called, and why it is."""
+        return [(self.sources[frame], why) for frame, why in self.unreadable.items()]
 
-def read_npz(path: Path, text_key: str | None = None, views: int | None = None, images: Path | None = None) -> Dataset:
+
+def read_npz(path: Path, text_key: str | None, views: int | None, images: Path | None) -> Dataset:
     """Read `embeddings`, `labels`, `classes` and `text` or another text key. Nothing in the file is ever unpickled."""
     try:
         with zipfile.ZipFile(path), np.load(path, allow_pickle=False) as archive:

@@ -51,7 +51,7 @@ def choose_classes(
     return Classes(tuple(numbered), wordings, templates=classes.templates), np.array(listing.labels)
 
 
-def encode(files: list[Path], labels: np.ndarray, classifier: Classifier, without_blanks: bool = False) -> Dataset:
+def encode(files: list[Path], labels: np.ndarray, classifier: Classifier, without_blanks: bool) -> Dataset:
     bundle, views = classifier.model.bundle, classifier.model.views
     cache = open_cache(classifier.model, PREPARATION, PIL.__version__, classifier.framing)
     unreadable = _fill(cache, files, classifier)

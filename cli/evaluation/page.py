@@ -12,7 +12,7 @@ COLOURS = ("#2563eb", "#ea7317", "#11936b", "#c2417f", "#7c56d6", "#0ea5c6", "#a
 
 
 def render_page(template: Path, **values: object) -> bytes:
-    """The template extends page.html."""
+    """The template extends page.html, which takes the `title`, and `left_out`: each unreadable source, and why."""
     loader = jinja2.FileSystemLoader([template.parent, Path(__file__).parent])
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     page = environment.get_template(template.name).render(values)

@@ -48,7 +48,7 @@ def replay_all(
     seeds: Sequence[int],
     shots: int,
     backend: Backend,
-    logits: bool = False,
+    logits: bool,
 ) -> Results:
     """Every trial on every order and seed. With `logits`, the first run keeps its own."""
     streams = {
@@ -97,8 +97,8 @@ def replay(
     examples: Playlist,
     stream: Playlist,
     backend: Backend,
-    keep_logits: bool = False,
-    advance: Callable[[int], None] = lambda frames: None,
+    keep_logits: bool,
+    advance: Callable[[int], None],
 ) -> Run:
     """Teach a fresh state the examples, if its method can be taught, and then have it answer the stream."""
     adapter = on_device(_start, dataset, trial, stream.classes, backend)

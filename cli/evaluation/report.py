@@ -44,6 +44,7 @@ def render(title: str, dataset: Dataset, results: Results, rows: list[Row]) -> b
     return render_page(
         Path(__file__).with_name("report.html"),
         title=title,
+        left_out=dataset.left_out(),
         dataset=dataset,
         order=order,
         run=run,

@@ -8,10 +8,6 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-from rich import box
-from rich.cells import cell_len
-from rich.segment import Segments
-from rich.table import Table
 
 from bpre.cli import console
 from bpre.cli.evaluation import metrics
@@ -118,21 +114,7 @@ def cells(rows: list[Row]) -> list[dict[str, str]]:
 def print_table(rows: list[Row]) -> None:
     lines = cells(rows)
     orders = itertools.groupby(lines, key=lambda line: line["order"])
-    print_cells(list(lines[0]), [[list(line.values()) for line in group] for _, group in orders], words=2)
-
-
-def print_cells(headings: list[str], sections: list[list[list[str]]], words: int, wrap_headings: bool = True) -> None:
-    """Each section is some rows. The first `words` columns are set left, and the figures after them right."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for at, heading in enumerate(headings):
-        texts = [*(heading.split() if wrap_headings else [heading]), *(row[at] for rows in sections for row in rows)]
-        table.add_column(heading, justify="left" if at < words else "right", width=max(map(cell_len, texts)))
-    for rows in sections:
-        for row in rows:
-            table.add_row(*row)
-        table.add_section()
-    # A narrow terminal may wrap the lines, but never cuts a figure short.
-    console.output.print(Segments(console.output.render(table, console.output.options.update_width(1000))), crop=False)
+    console.print_cells(list(lines[0]), [[list(line.values()) for line in group] for _, group in orders], words=2)
 
 
 def as_json(rows: list[Row], dataset: Dataset, shots: int) -> dict[str, Any]:
@@ -143,7 +125,7 @@ def as_json(rows: list[Row], dataset: Dataset, shots: int) -> dict[str, Any]:
         "classes": len(dataset.names),
         "views": dataset.views,
         "shots": shots,
-        "unreadable": [{"source": dataset.sources[row], "error": why} for row, why in dataset.unreadable.items()],
+        "unreadable": [{"source": source, "error": why} for source, why in dataset.left_out()],
         "results": results,
     }
 

@@ -71,9 +71,8 @@ def plan_trials(
             owner, _, name = key.rpartition(".")
             if owner and owner not in map(_prefix, names):
                 raise UsageError(f"{key} is a setting of {owner!r}, which is not being evaluated. Add it to --method.")
-            find_method(owner.replace("_", "-") or names[0]).resolve(
-                {name: 0}
-            )  # raises, and lists the settings that there are
+            # This raises, and lists the settings that there are.
+            find_method(owner.replace("_", "-") or names[0]).resolve({name: 0})
     if recipe not in RECIPES:
         raise UsageError(f"There are no settings called {recipe!r}. Choose from: {', '.join(RECIPES)}.")
     if recipe != "preset" and "bpre" not in names:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bpre.cli.footage.asked import Asked
+from bpre.cli.evaluation.asked import Asked
 from bpre.cli.footage.labelled import Footage
 from bpre.cli.running.choices import choose_framings
 from bpre.runtime.classes import Classes, ClassLists, class_key, find_class, read_classes, split_names

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from bpre.cli import console
+from bpre.cli.evaluation.asked import Asked
 from bpre.cli.footage import photos, summary
-from bpre.cli.footage.asked import Asked
 from bpre.cli.footage.candidates import plan_candidates
 from bpre.cli.footage.comparison import compare
 from bpre.cli.footage.corrections import PER_CLASS, budgets_up_to
@@ -39,22 +39,9 @@ log = logging.getLogger(__name__)
 MOST_WARNINGS = 10
 
 
-def read_footage(data: Path, labels: Path | None, images: Path | None) -> Footage:
-    if is_video(str(data)):
-        if not labels:
-            raise UsageError("A video needs its labels. Give --labels a table with the columns start, end and label.")
-        return read_table(labels, video=data)
-    if data.is_dir():
-        return read_table(labels, images or data) if labels else photos.read_folders(data)
-    if labels:
-        raise UsageError(f"--labels is for a video or a folder, and {data} is neither.")
-    return photos.read_export(data) if data.suffix.lower() == ".zip" else read_table(data, images)
-
-
-def evaluate_footage(
-    title: str, footage: Footage, asked: Asked, as_json: bool, answers: Path | None, report: Path | None
-) -> None:
+def evaluate_footage(asked: Asked) -> None:
     # All that can be checked without a model comes first.
+    footage, answers, report = _read_footage(asked.data, asked.labels, asked.images), asked.answers, asked.report
     page = require("bpre.cli.footage.report", "report") if report else None
     reels = [Reel(name, shots, asked.reading) for name, shots in footage.cameras.items()]
     states = find_states(asked.routine.state, reels)
@@ -89,14 +76,26 @@ def evaluate_footage(
     by_budget = dict(zip(budgets, tracks, strict=True))
     findings = find(player.outcomes.names, timeline, by_budget, counted, footage.in_time_order)
     verdict = summary.Verdict(winner, findings, comparison, site_snippet(winner, asked, tracks[0].framings), unreadable)
-    if as_json:
+    if asked.as_json:
         console.print_json(summary.as_json(verdict))
     else:
         summary.print_verdict(verdict)
     if report and page:
         strips = page.strips(timeline, tracks[0], counted) if footage.in_time_order else []
-        write_atomically(report, page.render(title, verdict, player.outcomes.names, strips, worst))
+        write_atomically(report, page.render(asked.data.resolve().name, verdict, player.outcomes.names, strips, worst))
         log.info("Wrote %s", report)
+
+
+def _read_footage(data: Path, labels: Path | None, images: Path | None) -> Footage:
+    if is_video(str(data)):
+        if not labels:
+            raise UsageError("A video needs its labels. Give --labels a table with the columns start, end and label.")
+        return read_table(labels, video=data)
+    if data.is_dir():
+        return read_table(labels, images or data) if labels else photos.read_folders(data)
+    if labels:
+        raise UsageError(f"--labels is for a video or a folder, and {data} is neither.")
+    return photos.read_export(data) if data.suffix.lower() == ".zip" else read_table(data, images)
 
 
 def _check_outputs(footage: Footage, states: Sequence[Path], outputs: Sequence[Path]) -> None:

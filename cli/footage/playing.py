@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from bpre.cli import console
-from bpre.cli.footage.asked import Asked
+from bpre.cli.evaluation.asked import Asked
 from bpre.cli.footage.cached import CachedModel
 from bpre.cli.footage.candidates import Candidate
 from bpre.cli.footage.labelled import Footage
@@ -119,6 +119,6 @@ class Player:
     def _model(self, name: str) -> CachedModel:
         if name not in self._models:
             asked, self._models = self._asked, {}
-            bundle = Bundle.open(name)
-            self._models[name] = on_device(CachedModel, bundle, asked.device, asked.precision, asked.views, asked.seed)
+            bundle, views = Bundle.open(name), asked.views or 1
+            self._models[name] = on_device(CachedModel, bundle, asked.device, asked.precision, views, asked.seed)
         return self._models[name]

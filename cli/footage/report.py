@@ -99,6 +99,7 @@ def render(
     return render_page(
         Path(__file__).with_name("report.html"),
         title=title,
+        left_out=verdict.unreadable.items(),
         verdict=verdict,
         found=verdict.findings,
         headline=summary.headline(verdict),

@@ -8,7 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from bpre.cli.footage.asked import Asked
+from bpre.cli.evaluation.asked import Asked
 from bpre.cli.footage.candidates import Candidate, as_mapping
 from bpre.cli.footage.labelled import NO_CAMERA
 from bpre.runtime.classes import ENSEMBLE, Classes

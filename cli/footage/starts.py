@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from bpre.cli.footage.asked import Asked
+from bpre.cli.evaluation.asked import Asked
 from bpre.cli.footage.source import Reel
 from bpre.cli.running.choices import check_examples
 from bpre.runtime.classifier import PathLike

@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from bpre.cli import console
-from bpre.cli.evaluation.summary import print_cells
 from bpre.cli.footage.candidates import Candidate
 from bpre.cli.footage.changes import Changes
 from bpre.cli.footage.comparison import Comparison
@@ -80,7 +79,7 @@ def print_verdict(verdict: Verdict) -> None:
         print(console.printable(line))
     for sheet in sheets(verdict):
         print(flush=True)
-        print_cells(sheet.headings, [[list(map(_short, row)) for row in sheet.rows]], sheet.words, False)
+        console.print_cells(sheet.headings, [[list(map(_short, row)) for row in sheet.rows]], sheet.words, False)
     if verdict.comparison:
         print(f"\n# The winner, for the site file. Add each camera's source.\n{verdict.snippet}", end="")
 
