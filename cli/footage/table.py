@@ -1,6 +1,7 @@
 """A table of labels: a row for each photo, or for each range of a video."""
 
 import io
+import itertools
 import math
 import os
 import re
@@ -25,6 +26,7 @@ HEADINGS = {  # each column's names, without spaces and signs. Of several in one
     "date": ("date",),
     "start": ("start", "starttime", "from", "begin"),
     "end": ("end", "endtime", "to", "until", "stop"),
+    "error": ("error",),  # of `bpre run --output`
 }
 MOST_TITLE_ROWS = 20
 WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
@@ -42,6 +44,7 @@ class TableEntry:
     date: str = ""
     start: str = ""
     end: str = ""
+    error: str = ""
 
 
 def read_table(path: Path, root: Path | None = None, video: Path | None = None) -> Footage:
@@ -52,7 +55,8 @@ def read_table(path: Path, root: Path | None = None, video: Path | None = None) 
         entries = list(_entries(table_rows(list(io.StringIO(text))), needs_files=not video))
         if not any(entry.label for entry in entries):
             raise ValueError("none of its rows has a label")
-        found, missing = (_of_video(entries, video), {}) if video else _located(entries, root or path.parent)
+        root = root or path.parent
+        found, missing = (_of_video(entries, root, video), {}) if video else _located(entries, root)
         if any(entry.camera for entry in found) and (bare := next((each for each in found if not each.camera), None)):
             raise ValueError(f"row {bare.row} has no camera, and others have; fill it in")
         cameras: dict[str, list[TableEntry]] = {}
@@ -100,12 +104,15 @@ def _tidy(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and not cell.endswith("'") else cell
 
 
-def _of_video(entries: list[TableEntry], video: Path) -> list[TableEntry]:
-    """A table of several videos gives the rows of this one."""
-    if len({entry.file for entry in entries if entry.file}) > 1:
-        entries = [entry for entry in entries if re.split(r"[/\\]", entry.file)[-1] == video.name]
-        if not entries:
-            raise ValueError(f"it names other files, and not {video.name}")
+def _of_video(entries: list[TableEntry], root: Path, video: Path) -> list[TableEntry]:
+    """A table of several videos gives the rows of this one. Its name is enough, unless another has that too."""
+    if len(files := {entry.file for entry in entries if entry.file}) > 1:
+        paths = {file: root / file.replace("\\", "/") for file in files}
+        named = {file for file, path in paths.items() if path.name == video.name}
+        own = named if len(named) == 1 else {file for file in named if paths[file].resolve() == video.resolve()}
+        if not own:
+            raise ValueError(f"it names other files, and not {video if named else video.name}")
+        entries = [entry for entry in entries if entry.file in own]
     return [replace(entry, file=os.fspath(video), start=entry.start or entry.time, time="") for entry in entries]
 
 
@@ -148,13 +155,15 @@ def _shots(entries: list[TableEntry]) -> list[Shot]:
 
 
 def _spans(entries: list[TableEntry], duration: float) -> tuple[Span, ...]:
-    """A range with no end lasts until the next one starts."""
+    """A range with no end lasts until the next one starts. One that is given twice counts once."""
+    entries = [entry for entry in entries if entry.label or not entry.error]  # damage is no change of the scene
     starts = {entry.row: times.seconds_into(entry.start or "0", entry.row) for entry in entries}
     labelled = {starts[entry.row] for entry in entries if entry.label}
-    entries = [entry for entry in entries if entry.label or starts[entry.row] not in labelled]
+    distinct = {(starts[entry.row], entry.end, class_key(entry.label)): entry for entry in entries}.values()
+    entries = [entry for entry in distinct if entry.label or starts[entry.row] not in labelled]
     entries.sort(key=lambda entry: starts[entry.row])
     spans = []
-    for entry, following in zip(entries, [*entries[1:], None], strict=True):
+    for entry, following in itertools.zip_longest(entries, entries[1:]):
         start, limit = starts[entry.row], starts[following.row] if following else math.inf
         end = times.seconds_into(entry.end, entry.row) if entry.end else limit
         if start > duration:

@@ -123,6 +123,8 @@ def test_large_numbers_are_seconds_or_milliseconds(cells):
         "From;To;Label\n1:30;;open\n0:00;0:30;open\n0:30;1:01,5;shut\n",
         "time,label\n12:00:00 AM,open\n0:00:30,shut\n00:01:01.500,\n90 s,open\n",
         "file,start,label\nclip.mp4,0,open\nother.mp4,5,x\nclip.mp4,30,shut\nclip.mp4,30,\nclip.mp4,61.5,\nclip.mp4,90,open",
+        "start,label,error\n0,open,\n10,,damaged\n30,shut,\n61.5,,\n90,open,\n90,open,cut\n",
+        "file,start,label\nsub/clip.mp4,5,x\nclip.mp4,0,open\n./clip.mp4,30,shut\nclip.mp4,61.5,\nclip.mp4,90,open",
     ],
 )
 def test_a_videos_ranges_read_the_same_however_they_were_typed(folder, video, text):
@@ -136,6 +138,7 @@ def test_a_videos_ranges_read_the_same_however_they_were_typed(folder, video, te
     [
         ("00:00:00,01:30:00,a\n01:30:00,01:40:00,b", "only 100 seconds long"),
         ("0,20,a\n10,30,b", "rows 2 and 3 overlap"),
+        ("10,,a\n10,,b", "rows 2 and 3 overlap"),
         ("20,10,a", "must end after"),
         ("0,1:75,a", "row 2 has '1:75'"),
     ],
