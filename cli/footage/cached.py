@@ -1,9 +1,9 @@
 """A model that never encodes the same pixels twice, in one run or over several."""
 
 import hashlib
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
 from bpre.cli.evaluation.cache import EmbeddingCache, open_cache
 from bpre.runtime.backends.tensor import Tensor
@@ -13,9 +13,14 @@ from bpre.runtime.model.model import Model, Prepared
 class CachedModel(Model):
     """Its key is what the encoder would be given, so the cache can change no answer."""
 
-    @cached_property
+    _opened: EmbeddingCache | None = None
+    _opening = threading.Lock()  # workers ask at the same moment, and SQLite lets only one of them set up a new file
+
+    @property
     def _cache(self) -> EmbeddingCache:
-        return open_cache(self, "by pixels")
+        with self._opening:
+            self._opened = self._opened or open_cache(self, "by pixels")
+            return self._opened
 
     def encode_ahead(self, prepared: Prepared) -> Prepared:
         return self._recalled(prepared) or super().encode_ahead(prepared)

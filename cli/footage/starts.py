@@ -7,9 +7,11 @@ from pathlib import Path
 from bpre.cli.evaluation.asked import Asked
 from bpre.cli.footage.source import Reel
 from bpre.cli.running.choices import check_examples
+from bpre.runtime.classes import class_key
 from bpre.runtime.classifier import PathLike
 from bpre.runtime.errors import UsageError
-from bpre.runtime.routine import MAIN, example_folders, state_path
+from bpre.runtime.routine import MAIN, state_path
+from bpre.runtime.sources.files import class_folders
 
 log = logging.getLogger(__name__)
 
@@ -24,13 +26,14 @@ def find_states(state: PathLike | None, reels: Sequence[Reel]) -> dict[str, Path
     return found
 
 
-def find_examples(asked: Asked, cameras: Sequence[str], classes: tuple[str, ...]) -> dict[str, Path]:
+def find_examples(asked: Asked, cameras: list[str], classes: tuple[str, ...]) -> dict[str, Path]:
     if asked.routine.examples is None:
         return {}
     examples = Path(asked.routine.examples).expanduser()
-    folders = {name: example_folders(examples, [name], classes)[name] for name in cameras}
-    # If some cameras have folders of their own, the others have no examples.
-    folders = {name: folder for name, folder in folders.items() if folder != examples} or folders
-    for name in {folder: name for name, folder in folders.items()}.values():  # each folder once
-        check_examples(examples, [name], classes, asked.method)
-    return folders
+    inside, keys = class_folders(examples), set(map(class_key, classes))
+    own = {name: examples / name for name in cameras if name in inside}
+    if own and keys.isdisjoint(map(class_key, inside)):  # then the other cameras have no examples
+        check_examples(examples, cameras, classes, asked.method)
+        return own
+    check_examples(examples, cameras[:1], classes, asked.method)
+    return dict.fromkeys(cameras, examples)

@@ -3,17 +3,25 @@
 import csv
 import json
 import shutil
+import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from statistics import mean
+from types import SimpleNamespace
 
 import pytest
 from evaluating import measured, paint, printed
 from media import photo, write_video
 from PIL import Image
 
+from bpre.cli.footage import cached
+from bpre.cli.footage.starts import find_examples
 from bpre.runtime.errors import BpreError, UsageError
-from bpre.runtime.model.model import Model
+from bpre.runtime.learning.method import DEFAULT_METHOD
+from bpre.runtime.model.bundle import Bundle
+from bpre.runtime.model.model import Model, Prepared
+from bpre.runtime.routine import Routine
 
 pytest_plugins = ["gpu_double"]
 
@@ -117,6 +125,40 @@ def test_a_video_gets_the_answers_and_events_of_a_run(bpre, model, photos, tmp_p
         assert [(x["frame"], x["answer"]) for x in switches] == [(x["frame"], x["label"]) for x in events]
 
 
+@pytest.mark.parametrize(("events", "writing"), [((), ()), (("--events", 2), ("--decimal-comma",))])
+def test_a_runs_own_table_labels_every_frame_of_a_damaged_video(bpre, model, photos, tmp_path, events, writing):
+    av = pytest.importorskip("av")
+    scenes = [photo(path, (96, 64)) for path in [photos[0]] * 20 + [photos[2]] * 30]
+    (card := tmp_path / "card").mkdir()
+    video = write_video(card / "1.mp4", scenes, options={"movflags": "faststart"})
+    with av.open(str(video)) as container:
+        places = [packet.pos for packet in container.demux()]
+    data = bytearray(video.read_bytes()[: places[37]])
+    data[places[7] : places[7] + 4] = b"\xff" * 4
+    video.write_bytes(data)
+    (card / "2.mp4").write_bytes(b"")
+    for label, scene in (("007", scenes[0]), ("=café", scenes[-1])):
+        (tmp_path / "examples" / label).mkdir(parents=True)
+        scene.save(tmp_path / "examples" / label / "1.jpg")
+    options = *model, "--classes", "007,=café", "--examples", tmp_path / "examples", *events
+
+    lines = lines_of(bpre("run", card, *options, "--output", tmp_path / "run.csv", *writing).stdout)
+    assert [line["frame"] for line in lines if "error" in line] == [7, 37, 0]
+    result = measured(tmp_path / "run.csv", *options, "--corrections", 0)
+    frames = {name: each["frames"] for name, each in result["by_class"].items()}
+    assert frames == {"007": 17, "=café": 16 if events else 17}  # an event comes a frame late
+    assert result["accuracy"] == 100 and len(result["unreadable"]) == 2
+
+
+def test_the_cache_is_opened_once_however_many_workers_ask(tiny_bundle, monkeypatch):
+    opened, model = [], cached.CachedModel(Bundle.open(tiny_bundle), "cpu")
+    monkeypatch.setattr(cached, "open_cache", lambda *_: time.sleep(0.05) or opened.append({b"": b""}) or opened[-1])
+    monkeypatch.setattr(Model, "encode_ahead", lambda _, prepared: prepared)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(model.encode_ahead, [Prepared(b"", b"")] * 4))
+    assert len(opened) == 1
+
+
 def test_a_comparison_encodes_each_frame_once_for_each_encoder_and_framing(
     model, tiny_siglip_bundle, table, tmp_path, monkeypatch
 ):
@@ -204,6 +246,15 @@ def test_a_camera_has_its_own_region_and_examples(model, frames, tmp_path):
     result = measured(table, *model, *options)
     assert [each["accuracy"] for each in result["by_camera"].values()] == [0, 100]
     assert result["site"].count("box:") == 1 and result["site"].index("  y:") < result["site"].index("box:")
+
+
+def test_no_cameras_examples_are_said_to_be_unused(tmp_path, caplog):
+    for camera in "xy":
+        paint(tmp_path / camera / "open" / "1.jpg", 50)
+    asked = SimpleNamespace(routine=Routine(examples=tmp_path), method=DEFAULT_METHOD)
+    assert find_examples(asked, list("xyz"), ("open", "shut")) == {camera: tmp_path / camera for camera in "xy"}
+    assert not caplog.text
+    assert find_examples(asked, ["x"], ("open", "shut")) == {"x": tmp_path / "x"} and "called y" in caplog.text
 
 
 def test_a_regions_export_from_a_real_site_is_scored_and_its_snippet_serves(bpre, tiny_bundle, model, photos, tmp_path):
