@@ -16,14 +16,14 @@ WORKSHOP = ".bpre-export"  # inside the destination, which may be a mount point 
 
 
 @contextmanager
-def staged(out: Path) -> Iterator[Path]:
-    """An empty folder, whose files become the bundle in `out` if the block ends well."""
+def staged(out: Path, option: str = "--out") -> Iterator[Path]:
+    """An empty folder, whose files become the bundle in `out` if the block ends well. Errors name the `option`."""
     workshop = out / WORKSHOP
     try:
         created = not out.exists()
         if not (created or is_bundle(out) or (out.is_dir() and {*out.iterdir()} <= {workshop, out / "lost+found"})):
             raise UsageError(
-                f"{out} exists and is not a bundle, so it is left alone. Give --out a new or empty folder."
+                f"{out} exists and is not a bundle, so it is left alone. Give {option} a new or empty folder."
             )
         workshop.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(workshop / "lock", timeout=0):
@@ -40,9 +40,10 @@ def staged(out: Path) -> Iterator[Path]:
                     with suppress(OSError):  # it holds the bundle
                         out.rmdir()
     except filelock.Timeout as error:
-        raise BpreError(f"Another export is writing {out}. Wait for it, or give another --out.") from error
+        raise BpreError(f"Another export is writing {out}. Wait for it, or give another {option}.") from error
     except OSError as error:
-        raise BpreError(f"Cannot write {out}: {error.strerror or error}. Make room, or give another --out.") from error
+        cause = error.strerror or error
+        raise BpreError(f"Cannot write {out}: {cause}. Make room, or give another {option}.") from error
 
 
 def _swap(new: Path, out: Path, old: Path) -> None:

@@ -10,7 +10,7 @@ from bpre.runtime.backends.base import TEXT_BATCH, Backend
 from bpre.runtime.backends.tensorrt import PROFILES, TENSORRT, EngineFile
 from bpre.runtime.backends.triton.address import LONGEST_TIMEOUT
 from bpre.runtime.backends.triton.backend import LARGEST_BATCH, OUTPUT, served_name
-from bpre.runtime.errors import BpreError, UsageError
+from bpre.runtime.errors import UsageError
 from bpre.runtime.model.bundle import MANIFEST, PROBES, TOKENIZER, Bundle, Variant
 from bpre.runtime.model.encoders import candidates, encoder_file
 
@@ -32,21 +32,18 @@ def write_repository(
         text = next((variant for variant in texts if variant.precision == precision), texts[0])
         variants = [candidates(bundle, "image", backend, precision)[0], text]
     names = {variant: served_name(encoder_file(bundle, variant)) for variant in bundle.graphs}
-    try:
-        with staged(out / CLIENT) as client, tempfile.TemporaryDirectory(dir=client.parent) as scratch:
-            for file in (PROBES, TOKENIZER):
-                shutil.copyfile(bundle.path(file), client / file)
-            (client / MANIFEST).write_bytes(bundle.manifest())
-            for variant in variants:
-                _write_model(bundle, variant, backend, Path(scratch, names[variant]))
-            (out / MODELS).mkdir(exist_ok=True)
-            for variant, name in names.items():  # one in another precision goes too, or clients might prefer it
-                if (out / MODELS / name).exists():
-                    shutil.move(out / MODELS / name, Path(scratch, f"{name}.old"))
-                if variant in variants:
-                    shutil.move(Path(scratch, name), out / MODELS / name)
-    except OSError as error:
-        raise BpreError(f"Cannot write {out}: {error.strerror or error}. Make room, or name another folder.") from error
+    with staged(out / CLIENT, "--triton") as client, tempfile.TemporaryDirectory(dir=client.parent) as scratch:
+        for file in (PROBES, TOKENIZER):
+            shutil.copyfile(bundle.path(file), client / file)
+        (client / MANIFEST).write_bytes(bundle.manifest())
+        for variant in variants:
+            _write_model(bundle, variant, backend, Path(scratch, names[variant]))
+        (out / MODELS).mkdir(exist_ok=True)
+        for variant, name in names.items():  # one in another precision goes too, or clients might prefer it
+            if (out / MODELS / name).exists():
+                shutil.move(out / MODELS / name, Path(scratch, f"{name}.old"))
+            if variant in variants:
+                shutil.move(Path(scratch, name), out / MODELS / name)
 
 
 def model_config(bundle: Bundle, variant: Variant, backend: Backend) -> str:

@@ -89,6 +89,14 @@ def test_a_whole_bundle_is_never_taken_for_the_client_folder(tiny_bundle, tmp_pa
     assert len(list(whole.iterdir())) == len(list(tiny_bundle.iterdir()))
 
 
+@pytest.mark.parametrize("blocker", ["models", "client"])
+def test_a_folder_that_cannot_be_written_names_the_option_to_change(tiny_bundle, tmp_path, blocker):
+    (tmp_path / blocker).write_text("mine")
+    with pytest.raises(BpreError, match="--triton"):
+        write_repository(Bundle.open(tiny_bundle), tmp_path, BACKENDS["cpu"])
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
 def test_the_command_needs_neither_torch_nor_tritons_client(tiny_bundle, tmp_path):
     script = "import sys; sys.modules.update(torch=None, onnx=None, grpc=None); import bpre.cli.main as m; m.main()"
     command = [sys.executable, "-c", script]
