@@ -116,7 +116,7 @@ def run(
         raise UsageError("--link is for sorting. Add --sort DIR.")
     table = RunTable(output.expanduser(), sources, events is not None, decimal_comma) if output else None
     sorter = FileSorter(sort.expanduser(), sources, known.names, link) if sort else None
-    annotator = Annotator(annotate, sources) if annotate else None
+    annotator = Annotator(annotate.expanduser(), sources) if annotate else None
 
     states = [state, *(own_state_path(state.expanduser(), source) for source in sources)] if state else []
     classifier = Classifier(

@@ -60,7 +60,8 @@ class FileSorter:
         self._votes = defaultdict[str, _Votes](_Votes)  # of each source's file in hand
         self._placed, self._known, self._left_out = Counter[str](), 0, 0
         self._earlier = defaultdict[str, list[Path]](list)  # what earlier runs left, by its name in lower case
-        for folder in filter(Path.is_dir, self._folders.values()):
+        # A file that was unreadable may be read now, as with another --region.
+        for folder in filter(Path.is_dir, set(self._folders.values()) - {self._folders[UNREADABLE]}):
             for path in map(Path, walk(os.fspath(folder), ordered=False)):
                 self._earlier[path.name.casefold()].append(path)
 

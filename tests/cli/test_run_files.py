@@ -172,6 +172,12 @@ def test_sorting_overwrites_nothing_and_a_second_run_adds_only_what_is_new(sorte
     assert len(tree(card)) == 3
 
 
+def test_a_photo_that_gave_an_error_is_sorted_once_it_has_an_answer(sorter, card, tmp_path):
+    for label in (None, None, "fox", None):
+        sorter().add(report(made(card / "a.jpg", b"a"), label))
+    assert set(tree(tmp_path / "sorted")) == {f"{UNREADABLE}/a.jpg", "fox/a.jpg"}
+
+
 def test_links_lead_to_the_file_and_a_symbolic_one_is_no_copy(sorter, card, tmp_path):
     each = report(made(card / "a.jpg", b"a"), "fox")
     for link in ("hard", "symbolic") * 2:
