@@ -18,7 +18,9 @@ from bpre.runtime.classifier import Classifier
 from bpre.runtime.errors import BpreError
 from bpre.runtime.model.batches import Batcher
 from bpre.runtime.model.bundle import Bundle
-from bpre.runtime.model.encoders import OpenEncoder, backends_for, open_fastest, probe
+from bpre.runtime.model.encoders import backends_for, open_fastest
+from bpre.runtime.model.loading import OpenEncoder
+from bpre.runtime.model.probes import probe
 from bpre.runtime.pipeline.workers import on_device
 from bpre.runtime.sources.files import image_files
 

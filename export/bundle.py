@@ -18,7 +18,8 @@ from bpre.models.backbones import Backbone
 from bpre.runtime.backends.cpu import CPU
 from bpre.runtime.errors import BpreError
 from bpre.runtime.model.bundle import MANIFEST, PROBES, TOKENIZER, Bundle, ImageNeeds, TextNeeds, Variant
-from bpre.runtime.model.encoders import open_encoder, probe
+from bpre.runtime.model.loading import open_encoder
+from bpre.runtime.model.probes import probe
 from bpre.runtime.model.tokenizer import Tokenizer
 from bpre.runtime.storage import hash_file
 

@@ -11,8 +11,9 @@ from bpre.runtime.backends.libraries import tensorrt, tensorrt_logger
 from bpre.runtime.backends.tensorrt import INPUTS, PROFILES, TENSORRT, Engine, EngineFile
 from bpre.runtime.errors import BpreError
 from bpre.runtime.model.bundle import Bundle, Variant
-from bpre.runtime.model.encoders import OpenEncoder, candidates, encoder_file, open_encoder, probe
-from bpre.runtime.model.probes import Agreement
+from bpre.runtime.model.encoders import candidates
+from bpre.runtime.model.loading import OpenEncoder, encoder_file, open_encoder
+from bpre.runtime.model.probes import Agreement, probe
 from bpre.runtime.storage import cache_path, read_cache, write_cache
 
 log = logging.getLogger(__name__)

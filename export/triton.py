@@ -12,7 +12,8 @@ from bpre.runtime.backends.triton.address import LONGEST_TIMEOUT
 from bpre.runtime.backends.triton.backend import LARGEST_BATCH, OUTPUT, served_name
 from bpre.runtime.errors import UsageError
 from bpre.runtime.model.bundle import MANIFEST, PROBES, TOKENIZER, Bundle, Variant
-from bpre.runtime.model.encoders import candidates, encoder_file
+from bpre.runtime.model.encoders import candidates
+from bpre.runtime.model.loading import encoder_file
 
 MODELS, CLIENT = "models", "client"  # side by side, as Triton takes each folder in a repository for a model
 QUEUE_DELAY = 2000  # microseconds for which a frame waits for others; a busy server forms batches with no wait at all

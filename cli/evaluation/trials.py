@@ -27,7 +27,7 @@ class Trial:
 
     @property
     def teachable(self) -> bool:
-        return find_method(self.method).graph("teach").exists()
+        return find_method(self.method).is_teachable
 
     @property
     def label(self) -> str:

@@ -55,7 +55,7 @@ def evaluate_footage(asked: Asked) -> None:
         Bundle.open(candidate.model)
     if asked.corrections:
         Method(asked.method).check_teachable()
-    usual = PER_CLASS * len(names) if Method(asked.method).graph("teach").exists() else 0
+    usual = PER_CLASS * len(names) if Method(asked.method).is_teachable else 0
     budgets = [0, *budgets_up_to(usual if asked.corrections is None else asked.corrections)]
     player = Player(asked, footage, reels, states, names)
 

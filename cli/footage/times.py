@@ -77,6 +77,8 @@ def _days(dates: Mapping[int, str], cells: Mapping[int, str]) -> dict[int, int]:
     """One way of writing must read them all. Several may, if they agree on how far apart the days are."""
     is_dotted = all(re.match(r"\d+\.\d+\.", text) for text in dates.values())  # nobody puts the month first so
     forms = [form for form in DATES if not (is_dotted and form.startswith("%m"))]
+    if all(re.match(r"\d\d-\d\d-\d\d(?!\d)", text) for text in dates.values()):  # only so may a short year be first
+        forms.append("%y %m %d")
     for row, text in dates.items():
         if not (forms := [form for form in forms if _day(text, form)]):
             raise ValueError(f"row {row} has the time {cells[row][:40]!r}; write all as seconds, or all {AS_ISO}")
@@ -84,7 +86,7 @@ def _days(dates: Mapping[int, str], cells: Mapping[int, str]) -> dict[int, int]:
     top = next(iter(dates))
     for other in others:
         if row := next((row for row in dates if first[row] - first[top] != other[row] - other[top]), 0):
-            raise ValueError(f"{cells[row]!r} in row {row} may have the day or the month first; write dates {AS_ISO}")
+            raise ValueError(f"{cells[row]!r} in row {row} can be read as several dates; write dates {AS_ISO}")
     return first
 
 

@@ -58,8 +58,12 @@ class Method:
     def graph(self, role: str) -> Path:
         return GRAPHS / f"{self.name}.{role}.onnx"
 
+    @property
+    def is_teachable(self) -> bool:
+        return self.graph("teach").exists()
+
     def check_teachable(self) -> None:
-        if not self.graph("teach").exists():
+        if not self.is_teachable:
             raise UsageError(f"The method {self.name} cannot be taught. Use {DEFAULT_METHOD}, the default.")
 
     def lack_of_views(self, views: int) -> str | None:

@@ -14,7 +14,7 @@ from bpre.runtime import BpreError, Classifier, UsageError
 from bpre.runtime.backends.choose import BACKENDS
 from bpre.runtime.backends.tensorrt import PROFILES, EngineFile
 from bpre.runtime.model.bundle import Bundle
-from bpre.runtime.model.encoders import encoder_file
+from bpre.runtime.model.loading import encoder_file
 
 pytest_plugins = ["gpu_double"]
 schema = pytest.importorskip("tritonclient.grpc.model_config_pb2")

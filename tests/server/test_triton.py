@@ -25,7 +25,8 @@ from bpre.runtime.backends.cpu import CPU
 from bpre.runtime.backends.triton.address import TritonAddress
 from bpre.runtime.backends.triton.backend import Triton
 from bpre.runtime.model.bundle import Bundle
-from bpre.runtime.model.encoders import open_fastest, probe
+from bpre.runtime.model.encoders import open_fastest
+from bpre.runtime.model.probes import probe
 
 pytestmark = pytest.mark.install
 
