@@ -98,7 +98,7 @@ class SourceStep:
 
     def __init__(self, name: str, text: Tensor, logit_scale: float) -> None:
         method, settings = all_methods()[name], find_method(name).resolve()
-        start, self._step, self._teach = (MethodGraph(method, role) for role in ("start", "step", "teach"))
+        start, self._step = MethodGraph(method, "start"), MethodGraph(method, "step")
         sizes = {"classes": len(text), "width": text.shape[1], **settings}
         self._settings = {SETTING + key: text.new_tensor(value) for key, value in settings.items()}
         self.state = {key: zeros(slot, sizes).to(text.device) for key, slot in start.inputs.items()}
@@ -107,9 +107,6 @@ class SourceStep:
 
     def __call__(self, views: Tensor) -> Tensor:
         return self._run(self._step, embeddings=views)["logits"]
-
-    def teach(self, views: Tensor, label: int) -> None:
-        self._run(self._teach, embeddings=views, label=torch.eye(len(self.state["text"]))[label].to(views.device))
 
     def _run(self, graph: MethodGraph, **inputs: Tensor) -> dict[str, Tensor]:
         outputs = graph.named(self.state | self._settings | inputs)

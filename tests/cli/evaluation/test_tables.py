@@ -107,7 +107,7 @@ def test_dates_are_read_rightly_or_not_at_all(offsets, form):
     try:
         found = list(times.moments(cells).values())
     except ValueError as error:
-        assert "/" in form and "month first" in str(error)
+        assert "/" in form and "several dates" in str(error)
     else:
         assert [each - found[0] for each in found] == [each - offsets[0] for each in offsets]
 
