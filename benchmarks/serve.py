@@ -30,7 +30,7 @@ from pathlib import Path
 from typing import Any
 
 import av
-from inputs import scene
+from footage import grainy, mosaic
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 from PIL import Image
@@ -76,6 +76,10 @@ class Connection:
         if status >= 300:
             sys.exit(f"{method} {path}: {status} {text.decode()}")
         return text and json.loads(text)
+
+
+def scene(size: tuple[int, int], first: int) -> Image.Image:
+    return next(grainy([mosaic(size, first)]))
 
 
 def jpeg(image: Image.Image) -> bytes:
