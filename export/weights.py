@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import TypeAlias
 
 import open_clip
+from huggingface_hub import constants as hub_settings
 
 from bpre.export.torchscript import is_torchscript, read_torchscript
 from bpre.models.backbones import BACKBONES
 from bpre.runtime.errors import BpreError, UsageError
 
 Clip: TypeAlias = open_clip.CLIP | open_clip.CustomTextCLIP  # open_clip builds SigLIP as the second
+
+LONGEST_TIMEOUT = 86400  # seconds. Users set years to mean never, and the hub's client crashes on more than 24 days
 
 
 def load_clip(backbone: str, weights: Path | None = None, *, gelu: bool = False) -> Clip:
@@ -50,6 +53,8 @@ def identify(clip: Clip) -> str:
 def fetching(what: str, otherwise: str) -> Iterator[None]:
     """Words a failed download for the user."""
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    for name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+        setattr(hub_settings, name, min(getattr(hub_settings, name), LONGEST_TIMEOUT))
     try:
         yield
     except (OSError, RuntimeError) as error:

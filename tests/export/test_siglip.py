@@ -13,7 +13,7 @@ from PIL import Image
 from bpre.cli.benchmark.pytorch import open_clip_transform
 from bpre.export.encoders import image_encoder
 from bpre.export.half import LIMIT, run_in_half
-from bpre.export.weights import identify, load_clip
+from bpre.export.weights import fetching, identify, load_clip
 from bpre.models.backbones import BACKBONES
 from bpre.models.backbones.layers import halved
 from bpre.runtime import Classifier
@@ -55,7 +55,8 @@ def test_fp32_agrees_with_open_clip_from_the_file_on(bundle, siglip, photos):
 
 def test_prompts_agree_with_open_clip_and_so_does_the_difference_between_close_ones(bundle, siglip):
     prompts = ["An open gate.", "a closed_gate", "", "Ворота ОТКРЫТЫ!", "门开着 🚪", string.punctuation, "gate " * 63]
-    published = tokenizers.Tokenizer.from_file(huggingface_hub.hf_hub_download(BACKBONE.vocabulary, TOKENIZER))
+    with fetching("the published tokenizer", "run this later"):
+        published = tokenizers.Tokenizer.from_file(huggingface_hub.hf_hub_download(BACKBONE.vocabulary, TOKENIZER))
     ids = [list(published.compile().encode(get_clean_fn("canonicalize")(prompt)).ids) for prompt in prompts]
     assert Tokenizer(bundle).encode(prompts) == ids
     expected = siglip.encode_text(torch.tensor([row + [0] * (64 - len(row)) for row in ids]), normalize=True).numpy()

@@ -1,14 +1,16 @@
 import os
 import zipfile
 
+import huggingface_hub
 import open_clip
 import pytest
 import safetensors.torch
 import torch
 from bundles import tiny_clip, tiny_siglip, tiny_siglip_config
+from servers import Server, reply
 
 from bpre.export.vocabulary import tokenizer_json
-from bpre.export.weights import identify, load_clip
+from bpre.export.weights import fetching, identify, load_clip
 from bpre.models.backbones import BACKBONES
 from bpre.runtime.errors import BpreError
 
@@ -108,3 +110,15 @@ def test_a_file_that_holds_no_weights_is_refused(tmp_path, name):
     (tmp_path / name).write_text("version https://git-lfs.github.com/spec/v1")
     with pytest.raises(BpreError, match="Cannot read"):
         load_clip("vit-b16", tmp_path / name)
+
+
+def test_a_timeout_that_stands_for_never_does_not_crash_a_download(monkeypatch, tmp_path):
+    for name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+        monkeypatch.setattr(huggingface_hub.constants, name, 10**9)
+    with (
+        Server(lambda _, send: send(reply(b"", status="404 Not Found"))) as hub,
+        pytest.raises(BpreError, match="Cannot fetch a file"),
+        fetching("a file", "do without"),
+    ):
+        huggingface_hub.hf_hub_download("some/model", "file", endpoint=f"http://{hub.host}", cache_dir=tmp_path)
+    assert hub.requests
