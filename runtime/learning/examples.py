@@ -33,17 +33,9 @@ def with_examples(examples: Iterable[Example], added: Iterable[Example]) -> tupl
 
 
 def not_replaced(before: Sequence[Example], after: Sequence[Example]) -> list[Example]:
-    """`before`, without those whose images stand for the same class in `after`, in another form.
+    """`before`, without those whose images stand for the same class in `after`, even in another form.
 
-    That is so when a file is seen under a new fit, and when a folder's images take the place of their merged record.
+    They take one when a file is seen under a new fit, and when a folder's images take the place of their merged record.
     """
-    known = {(each.id, each.label) for each in before}
-    files = {(each.origin, each.label) for each in after if each.origin and (each.id, each.label) not in known}
     images = {(image, each.label) for each in after for image in (each.id, *each.aliases)}
-
-    def is_replaced(example: Example) -> bool:
-        if example.merged:
-            return all((image, example.label) in images for image in example.merged)
-        return (example.origin, example.label) in files
-
-    return [example for example in before if not is_replaced(example)]
+    return [each for each in before if not all((image, each.label) in images for image in each.merged or [each.id])]

@@ -10,7 +10,6 @@ from pathlib import Path
 from bpre.runtime.classes import find_class
 from bpre.runtime.errors import BpreError, FrameError
 from bpre.runtime.imaging.framing import FITS
-from bpre.runtime.imaging.pictures import ImageLike
 from bpre.runtime.learning.examples import Example, with_examples
 from bpre.runtime.model.model import Prepared
 from bpre.runtime.pipeline.read_ahead import read_images
@@ -33,15 +32,18 @@ def teach_folder(region: Region, folder: Path) -> None:
     region.learner.adapter.method.check_teachable()
     labels, known = labelled_files(folder, region.learner.names), {each.id: each for each in region.learner.examples}
 
-    # Format 1 knows its images only by their ids, which depend on the fit that they were taught with.
-    has_merged = any(example.merged for example in known.values())
-    others = [replace(region.framing, fit=fit) for fit in FITS if has_merged and fit != region.framing.fit]
+    # An id depends on the fit. So only an image's ids under the other fits tell a file that is seen anew from one that
+    # has been overwritten, and find the images of format 1, which kept no files' names.
+    has_merged, origins = any(each.merged for each in known.values()), {each.origin for each in known.values()}
+    other_fits = [replace(region.framing, fit=fit) for fit in FITS if fit != region.framing.fit]
 
-    def prepare(image: ImageLike, side_by_side: bool) -> tuple[Prepared, list[str]]:
-        prepared, model = region.prepare(image), region.model
-        if side_by_side and example_id(prepared) not in known:
+    def prepare(file: Path, side_by_side: bool) -> tuple[Prepared, list[str]]:
+        prepared, model = region.prepare(file), region.model
+        is_new = example_id(prepared) not in known
+        if side_by_side and is_new:
             prepared = model.encode_ahead(prepared)
-        return prepared, [example_id(model.crop(model.decode(image, [other]), other)) for other in others]
+        others = other_fits if has_merged or (is_new and shown(os.fspath(file)) in origins) else []
+        return prepared, [example_id(model.crop(model.decode(file, [other]), other)) for other in others]
 
     found, unreadable = defaultdict[str, list[Example]](list), set[str]()
     for file, ready in read_images(labels, prepare):

@@ -98,6 +98,16 @@ def test_examples_that_trade_classes_take_back_what_frames_learned_under_them(bu
 
 
 @pytest.mark.parametrize("cropped", ["records"], indirect=True)
+@pytest.mark.parametrize("fit", ["crop", "stretch"])
+def test_an_overwritten_example_takes_back_what_frames_learned_under_it(bundle, cropped, examples, photos, fit):
+    (classifier := Classifier(bundle, NAMES, framing=Framing(fit=fit))).load(cropped)
+    shutil.copyfile(photos[9], examples / "cat" / "0.png")
+    assert any(classifier.checkpoint().state["prototypes"].data)
+    classifier.teach_folder(examples)
+    assert not any(classifier.checkpoint().state["prototypes"].data)
+
+
+@pytest.mark.parametrize("cropped", ["records"], indirect=True)
 @pytest.mark.parametrize("has_successor", [False, True])
 def test_a_save_under_another_fit_counts_only_the_examples_that_have_gone(
     bundle, cropped, examples, photos, caplog, monkeypatch, has_successor
