@@ -35,6 +35,12 @@ class Crop:
     def prepared(self, encoded: Prepared) -> None:
         self._content = encoded
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether the whole frame is."""
+        with frame_errors():
+            return bool((self._content if isinstance(self._content, Picture) else self.prepared).blank)
+
     def glimpse(self) -> Glimpse | None:
         """None if it was cut before anyone asked."""
         if not self._glimpse and isinstance(self._content, Picture):

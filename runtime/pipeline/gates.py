@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from PIL import Image, ImageChops
 
+from bpre.runtime.imaging.blank import SAMPLES, blank_colour
 from bpre.runtime.imaging.framing import view_of
 from bpre.runtime.imaging.motion import Difference, Glimpse
 from bpre.runtime.imaging.pictures import RawFrame
@@ -61,6 +62,7 @@ class _Seen(NamedTuple):
     time: float
     is_settled: bool  # the same view again would get the same answer
     rest: float  # the share of the longest rest that may follow it
+    was_blank: bool | None  # None if the region has so much in it that the frame cannot go blank unless it changes
 
 
 class _Remembered(NamedTuple):
@@ -97,6 +99,8 @@ class ChangeGate(Gate):
             return True
         if max(self._skipped / LONGEST_REST_FRAMES, (frame.time - seen.time) / LONGEST_REST_SECONDS) >= seen.rest:
             return True
+        if seen.was_blank is not None and seen.was_blank != crop.is_blank:
+            return True
         if seen.is_settled and not self._difference.is_change:
             return False
         self._put_off += 1
@@ -112,7 +116,7 @@ class ChangeGate(Gate):
         is_sure, is_repeat = _lead(result, policy) >= SURE, difference is not None and not difference.is_change
         # Regions that began together must not all wake together. Pixels pick the rest, so that a run repeats exactly.
         rest = 1 - zlib.crc32(glimpse.sketch) / 2**33
-        self._seen = _Seen(glimpse, frame.time, is_sure or is_repeat, rest)
+        self._seen = _Seen(glimpse, frame.time, is_sure or is_repeat, rest, _blankness(crop))
         label = result.label if is_sure and not result.blank else None
         is_harmless = label is not None and bool(self._remembered) and label == self._remembered[-1].sure_label
         move = difference.size if difference and is_harmless else 0.0
@@ -142,12 +146,20 @@ class Stillness(Gate):
 
     def _needs(self, frame: Frame, crop: Crop) -> bool:
         # A dark view may go blank, or come back, by less than it takes to end its stillness.
-        if not self._reference or self._was_blank != bool(crop.prepared.blank) or self._skipped >= LONGEST_STILL:
+        if not self._reference or self._was_blank != crop.is_blank or self._skipped >= LONGEST_STILL:
             return True
         return max(ImageChops.difference(_cells(crop), self._reference).tobytes()) >= self._threshold
 
     def answered(self, frame: Frame, crop: Crop, result: Result, policy: Policy) -> None:
-        self._reference, self._was_blank = _cells(crop), bool(crop.prepared.blank)
+        self._reference, self._was_blank = _cells(crop), crop.is_blank
+
+
+def _blankness(crop: Crop) -> bool | None:
+    """A dark region stays as it is when the lens is covered. Others need not pay for asking at every frame."""
+    if crop.is_blank:
+        return True
+    samples = view_of(crop.prepared.pixels).resize((SAMPLES, SAMPLES), Image.Resampling.NEAREST)
+    return False if blank_colour(samples) else None
 
 
 def _cells(crop: Crop) -> Image.Image:

@@ -119,6 +119,15 @@ def test_only_the_region_counts(classifier, scenes):
     assert not {*range(4, 10)} & {*found} and 10 in found
 
 
+def test_a_dark_region_follows_the_lens_being_covered_and_uncovered(classifier, scenes):
+    classifier.framing = Framing((0, 0, 0.4, 1))
+    (night := scenes[2].copy()).paste((12, 12, 12), (0, 0, SIZE[0] // 2, SIZE[1]))
+    images = noisy([night] * 6 + [Image.new("RGB", SIZE, (12, 12, 12))] * 6 + [night] * 6, 2)
+    reports = list(Stream(classifier, [Footage(images)]))
+    assert [report.result.blank for report in reports] == [False] * 6 + [True] * 6 + [False] * 6
+    assert sum(report.still for report in reports) >= 12
+
+
 def sure_of(classifier, scene, other):
     classifier.teach(scene, "cat")
     classifier.teach(other, "rocket")
