@@ -57,8 +57,9 @@ class Claim:
     def __init__(self, plan: MqttPlan, history: History, data: Path) -> None:
         self._history, self._broker, self._named = history, f"{plan.host}:{plan.port}", plan.section.prefix
         # Machines that were flashed from one image differ only in their network address.
-        place = socket.gethostname(), uuid.getnode(), data.resolve()
-        self._place = hashlib.sha256(ascii(place).encode()).hexdigest()[:16]
+        self._address = _digest(socket.gethostname(), uuid.getnode(), data.resolve())
+        # Containers on the host's network share all of that, but not their volumes.
+        self._place = _digest(self._address, data.stat().st_ino)
         # The same after a restart, so that the broker ends the old connection, and sends its will, before the new one.
         self.client_id = f"bpre-{self._place}"
         self._heard: queue.SimpleQueue[MQTTMessage] = queue.SimpleQueue()
@@ -124,8 +125,8 @@ class Claim:
         return True
 
     def move(self) -> None:
-        """The new prefix follows from the place, so a site that loses its data folder there finds it again."""
-        old, new = self.prefix, f"{USUAL_PREFIX}/{self._place[:8]}"
+        """The new prefix follows from the address, so a site that loses its data folder there finds it again."""
+        old, new = self.prefix, f"{USUAL_PREFIX}/{self._address[:8]}"
         self._holding = self._new_holding(f"{USUAL_PREFIX}/{secrets.token_hex(4)}" if new == old else new)
         log.warning(
             "Another site has the MQTT prefix %s, so this one takes %s. To choose, name one under mqtt.prefix.",
@@ -152,6 +153,10 @@ class Claim:
 
     def _publish(self, client: Client) -> None:
         client.publish(Topics(self.prefix).claim, msgspec.json.encode(self._rank), qos=1, retain=True)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
 def _read_rank(payload: bytes | bytearray) -> Rank | None:

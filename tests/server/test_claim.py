@@ -71,3 +71,10 @@ def test_a_site_that_has_moved_keeps_its_prefix_beside_its_backup(site, tmp_path
     with site("data", hosts[0]) as own, site("backup", hosts[1]) as copy:
         wait_for(lambda: {own.prefix, copy.prefix} != {"bpre"})
         assert own.prefix == "bpre"
+
+
+def test_two_containers_on_the_hosts_network_are_told_apart_by_their_volumes(site, tmp_path, monkeypatch):
+    monkeypatch.setattr(type(tmp_path), "resolve", lambda path: path if path.suffix else tmp_path)
+    with site("north", "host") as north, site("south", "host") as south:
+        wait_for(lambda: south.prefix != "bpre")
+        assert north.prefix == "bpre" and north.client_id != south.client_id
