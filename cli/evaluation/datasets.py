@@ -80,6 +80,7 @@ def _read_archive(
         raise UsageError(f"{path} holds {embeddings.shape[1]} view(s) of each frame. For more, evaluate its images.")
     embeddings = embeddings[:, :views]
     broken = np.flatnonzero(~_usable(embeddings).all(axis=1))
+    backbone = next((backbone for backbone in BACKBONES if backbone in re.split("[._]", path.name.lower())), None)
     return Dataset(
         names,
         unit(text),
@@ -88,7 +89,8 @@ def _read_archive(
         embeddings.shape[1],
         sources,
         files=[images / source for source in sources] if images else None,
-        backbone=next((backbone for backbone in BACKBONES if backbone in re.split("[._]", path.name.lower())), None),
+        logit_scale=BACKBONES[backbone or "vit-b16"].logit_scale,
+        backbone=backbone,
         unreadable=dict.fromkeys(broken.tolist(), "its embedding is zero or not finite"),
         stored=_streams(archive, labels, len(names)),
     )

@@ -12,6 +12,7 @@ from pathlib import Path
 from bpre.cli.footage import times
 from bpre.cli.footage.labelled import NO_CAMERA, Footage, Shot, Span
 from bpre.runtime.classes import class_key
+from bpre.runtime.classes.cells import as_text
 from bpre.runtime.classes.files import text_of
 from bpre.runtime.classes.text import table_rows
 from bpre.runtime.errors import UsageError
@@ -101,7 +102,8 @@ def _heading(rows: list[list[str]], needs_files: bool) -> tuple[int, dict[str, i
 def _tidy(cell: str) -> str:
     """An apostrophe in front tells a spreadsheet that the rest is text."""
     cell = cell.strip().strip("\u200b\u200e\u200f\ufeff")
-    return cell[1:] if cell.startswith("'") and not cell.endswith("'") else cell
+    is_marked = cell.startswith("'") and (not cell.endswith("'") or as_text(cell[1:]) == cell)
+    return cell[1:] if is_marked else cell
 
 
 def _of_video(entries: list[TableEntry], root: Path, video: Path) -> list[TableEntry]:

@@ -77,6 +77,11 @@ def test_logits_that_a_stream_did_not_score_are_nan(arrays, tmp_path):
     assert found["frames"] == 3
 
 
+def test_a_backbone_in_the_files_name_sets_the_logit_scale(arrays, tmp_path):
+    measured(save(tmp_path, arrays, "set.siglip2-b16.npz"), "--method", "zero-shot", "--logits", tmp_path / "a.npy")
+    np.testing.assert_allclose(np.load(tmp_path / "a.npy"), 1.1267 * zero_shot_logits(arrays), atol=1e-3)
+
+
 def test_any_text_key_can_be_picked(arrays, tmp_path):
     arrays["text_mixed"] = arrays["text"][[1, 0, 2, 3]]
     npz = save(tmp_path, arrays)

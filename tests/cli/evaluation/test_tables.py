@@ -11,6 +11,7 @@ from PIL import Image
 
 from bpre.cli.footage import times
 from bpre.cli.footage.table import read_table
+from bpre.runtime.classes.cells import as_text
 from bpre.runtime.errors import UsageError
 
 CLEAN = "file,label,camera,time\nb.jpg,fermé,gate,20.5\nsub/a.jpg,open,gate,10\nc.jpg,open,yard,5\n"
@@ -59,6 +60,11 @@ def test_a_table_reads_the_same_however_it_was_saved(folder, text):
     a, b, c = (str(folder / name) for name in ("sub/a.jpg", "b.jpg", "c.jpg"))
     assert found == {"gate": [(a, "open"), (b, "fermé")], "yard": [(c, "open")]}
     assert cameras["gate"][1].time - cameras["gate"][0].time == 10.5
+
+
+@pytest.mark.parametrize("label", ["6'", "007", "=A1", "'tis", "'quoted'"])
+def test_a_label_that_was_marked_as_text_comes_back_as_it_was(folder, label):
+    assert [shot.label_at(0) for shot in read(folder, f"file,label\nb.jpg,{as_text(label)}\n").shots()] == [label]
 
 
 def test_without_times_the_rows_order_holds_and_a_missing_file_is_no_class(folder):
