@@ -19,7 +19,6 @@ from bpre.server.states import Sight
 
 GRACE = 3.0  # seconds in which a damaged frame or a dropped connection may mend without the camera counting as down
 LONGEST_DELAY = 60.0  # seconds from a frame to its answer; more means that the clock has been set
-LONGEST_VIDEO = 1e8  # seconds; a time below this counts from the start of a video, and is no date
 PICTURE_SIDE = 1280
 WAITING = "no frame has come yet"
 
@@ -76,7 +75,7 @@ class ServedCamera:
             self._error = time.monotonic(), report.error or ""
         elif region and report.framing == region.region.framing:  # or it has been aimed anew since
             now, is_file = time.time(), self.plan.is_folder
-            when = now if is_file and report.time < LONGEST_VIDEO else report.time
+            when = now if is_file and report.in_video_file else report.time
             delay = 0.0 if is_file or not 0 <= now - when <= LONGEST_DELAY else now - when
             region.see(Sight(report.result, report.prepared, when, time.monotonic() - delay))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont
 
 from bpre.cli.console import printable
-from bpre.cli.running.display import LONGEST_VIDEO, clock
+from bpre.cli.running.display import clock
 from bpre.runtime.errors import FrameError, UsageError
 from bpre.runtime.imaging.ffmpeg import pyav
 from bpre.runtime.imaging.framing import WHOLE, Framing, view_of
@@ -82,7 +82,7 @@ class Annotator:
             write_atomically(path, data.getbuffer())
             return
         # A camera's numbers start over with each run.
-        if report.camera not in self._finite and report.time > LONGEST_VIDEO:
+        if report.camera not in self._finite and not report.in_video_file:
             name = f"{slug(report.camera)}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(report.time))}"
         else:
             name = slug(report.source)
@@ -109,7 +109,7 @@ class Annotator:
             draw.rectangle((left, y + 19, left + width * score, y + 22), FAINT if row or result.unknown else ACCENT)
         write(f"zero-shot: {result.zero_shot_label}", 474, small, FAINT)
         write(f"frame {report.frame}" + ", still" * report.still + ", blank" * result.blank, 494, small, FAINT)
-        write(clock(report.time), 514, small, FAINT)
+        write(clock(report), 514, small, FAINT)
 
 
 def _frame(whole: Picture, framing: Framing) -> Image.Image:

@@ -24,14 +24,13 @@ log = logging.getLogger(__name__)
 
 REFRESH = 0.5  # seconds, on a terminal
 LOG_EVERY = 60.0  # seconds between status lines in a log
-LONGEST_VIDEO = 1e8  # seconds; a frame's time beyond this is a Unix time
 
 
-def clock(seconds: float) -> str:
-    """A position in a video, or the local time of a Unix time."""
-    if seconds > LONGEST_VIDEO:
-        return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
-    minutes, tenths = divmod(round(max(seconds, 0) * 10), 600)
+def clock(report: Report) -> str:
+    """Its position in a video, or its local time."""
+    if not report.in_video_file:
+        return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(report.time))
+    minutes, tenths = divmod(round(max(report.time, 0) * 10), 600)
     return f"{minutes // 60}:{minutes % 60:02}:{tenths / 10:04.1f}"
 
 
@@ -124,7 +123,7 @@ class _TableRows:
 
     def rows(self, report: Report, width: int) -> list[Text]:
         label_width = min(self._label_width, max(9, math.floor(width * 0.2)))
-        when = clock(report.time).split()[-1]
+        when = clock(report).split()[-1]
         room = min(48, max(12, width - 2 * label_width - 33))
         source = _plain(report.source)
         while cell_len(source) > room:  # its end is what tells one file from the next

@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from bpre.cli.running.display import LONGEST_VIDEO
 from bpre.runtime.classes.cells import as_text
 from bpre.runtime.errors import BpreError, UsageError
 from bpre.runtime.pipeline.reports import Report
@@ -68,7 +67,7 @@ class RunTable:
 
     def _cells(self, report: Report) -> dict[str, str]:
         cells = {"frame": str(report.frame), "error": as_text(report.error or "")}
-        in_video = report.file.is_video if report.file else report.time <= LONGEST_VIDEO
+        in_video = report.in_video_file
         when = self._number if in_video else _date
         cells["start" if in_video else "time"] = when(report.time)
         if in_video and report.file:  # so that it can be sorted in among the photos

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bpre.runtime.errors import FrameError
 from bpre.runtime.imaging.framing import Framing
@@ -76,7 +76,7 @@ class Lane:
 
     def answer(self, camera: str, frame: Frame, crop: Crop, is_admitted: bool, stage_times: StageTimes) -> Report:
         """For the device's thread."""
-        report = partial(Report, frame.source, frame.number, frame.time, camera, region=self.name, file=frame.file)
+        report = partial(_report, frame, camera, region=self.name)
         if self._begins_anew(frame):
             self._events, self._video, self._last = Events(self._hold), _video_of(frame), None
         last = None if is_admitted else self._holds()  # an edit may have come since
@@ -89,7 +89,7 @@ class Lane:
         is_event = self._events.changes(None if result.blank and result.unknown else result.label, frame.time)
         event = {"is_event": True, "previous": self._events.previous, "since": self._events.since} if is_event else {}
         seen = {"framing": self.region.framing, "image": frame.image, "prepared": prepared}
-        return report(result, still=bool(last), **event, **seen)  # type: ignore[arg-type]
+        return report(result, still=bool(last), **event, **seen)
 
     def _begins_anew(self, frame: Frame) -> bool:
         """What held in one recording says nothing of the next."""
@@ -187,7 +187,7 @@ class Watched:
 
     def failed(self, frame: Frame, error: FrameError) -> Report:
         self.tally["bad"] += 1
-        return Report(frame.source, frame.number, frame.time, self.source.name, error=str(error), file=frame.file)
+        return _report(frame, self.source.name, error=str(error))
 
     def counts(self) -> Counts:
         tally = {name: int(self.tally[name]) for name in ("answered", "still", "blank", "bad")}
@@ -215,6 +215,11 @@ class Watched:
             return Crop(self.model, self.model.decode(frame.image, [framing]), framing)
         except FrameError as error:
             return Crop(self.model, error, framing)
+
+
+def _report(frame: Frame, camera: str, result: Result | None = None, **more: Any) -> Report:
+    place = frame.source, frame.number, frame.time, camera
+    return Report(*place, result, in_video_file=frame.in_video_file, file=frame.file, **more)
 
 
 def _video_of(frame: Frame) -> str | None:

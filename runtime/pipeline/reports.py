@@ -27,6 +27,7 @@ class Report:
     is_event: bool = False  # with this frame, a new label has held for long enough
     previous: str | None = None  # in an event, the label that held before
     since: float | None = None  # in an event, the time of the first frame that had the new label
+    in_video_file: bool = False  # `time` counts from the start of that file, and is no Unix time
     file: SourceFile | None = field(default=None, repr=False, compare=False)
     framing: Framing = field(default=WHOLE, repr=False, compare=False)
     image: ImageLike | None = field(default=None, repr=False, compare=False)  # the whole frame

@@ -132,4 +132,4 @@ def _decoded(path: str, name: str, fps: float | None, stop: threading.Event, as_
     try:
         yield from video_file(path, name, fps, stop, as_camera)
     except BpreError as error:
-        yield Frame(name, 0, 0.0, FrameError(str(error)))
+        yield Frame(name, 0, 0.0, FrameError(str(error)), in_video_file=True)

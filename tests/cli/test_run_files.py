@@ -19,6 +19,7 @@ from media import photo, write_video
 from PIL import ExifTags, Image
 from servers import wait_for
 
+from bpre.cli.running.display import clock
 from bpre.cli.running.folder_names import folder_names, safe_name
 from bpre.cli.running.sorting import UNREADABLE, FileSorter
 from bpre.cli.running.table import RunTable
@@ -36,7 +37,8 @@ CLASSES = ["deer", "fox", "empty"]
 
 def report(path, label, time=NOON, camera="files", **facts):
     result = label and Result(label, 0.912, ((label, 0.912),), label, 0, label == "unknown")
-    return Report(str(path), 0, time, camera, result, None if label else "cut", file=SourceFile(str(path), **facts))
+    file = SourceFile(str(path), **facts)
+    return Report(str(path), 0, time, camera, result, None if label else "cut", in_video_file=file.is_video, file=file)
 
 
 def rows(path, delimiter=","):
@@ -149,6 +151,11 @@ def test_a_full_disk_leaves_no_part_of_a_row_or_a_file(table, sorter, card, tmp_
             with pytest.raises(BpreError, match="Make room"):
                 add(each)
     assert tree(tmp_path) == before
+
+
+def test_a_photo_from_1970_shows_a_date_and_a_video_a_position():
+    assert clock(report("a.jpg", "cat", time=400 * 86400)).startswith("1971-")
+    assert clock(report("a.mp4", "cat", time=61.5, is_video=True)) == "0:01:01.5"
 
 
 def test_sorting_overwrites_nothing_and_a_second_run_adds_only_what_is_new(sorter, card, tmp_path):
