@@ -6,7 +6,6 @@ CAMERAS has a folder for each source, whose frames.csv gives `file`, `label` and
 """
 
 import argparse
-import csv
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -14,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from camera_tables import read_frames, source_folders
 from PIL import Image, ImageStat
 from playing import UNSCORED, Task
 
@@ -94,16 +94,15 @@ def brightness(file: Path) -> float:
         return ImageStat.Stat(image.convert("L")).mean[0]
 
 
-def encode(table: Path, model: str, out: Path) -> None:
+def encode(folder: Path, model: str, out: Path) -> None:
     """Blank frames are left out, as they never reach a method."""
-    rows = list(csv.DictReader(table.read_text().splitlines()))
-    classes = sorted({row["label"] for row in rows})
-    classifier, files = Classifier(model, classes), [table.parent / row["file"] for row in rows]
+    rows, classes = read_frames(folder)
+    classifier, files = Classifier(model, classes), [folder / row["file"] for row in rows]
     with ThreadPoolExecutor(2) as pool:
         frames = list(pool.map(partial(classifier.prepare, encode=True), files))
     kept = [number for number, frame in enumerate(frames) if not frame.blank]
     np.savez(
-        out / f"{table.parent.name}.npz",
+        out / f"{folder.name}.npz",
         embeddings=[np.array(classifier.embed(frames[number]))[0] for number in kept],
         labels=[classes.index(rows[number]["label"]) for number in kept],
         cameras=[rows[number]["camera"] for number in kept],
@@ -120,8 +119,8 @@ def main() -> None:
     parser.add_argument("--model")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    for table in sorted(arguments.cameras.glob("*/frames.csv")):
-        encode(table, arguments.model or default_model(), arguments.out)
+    for folder in source_folders(arguments.cameras):
+        encode(folder, arguments.model or default_model(), arguments.out)
 
 
 if __name__ == "__main__":

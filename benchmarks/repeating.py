@@ -6,10 +6,10 @@ CAMERAS is as in camera_tasks.py. Where a scene lasts, a correction gives its la
 """
 
 import argparse
-import csv
 from pathlib import Path
 
 import numpy as np
+from camera_tables import read_frames, source_folders
 from camera_tasks import EXAMPLES_PER_CLASS
 from playing import FRAMES_BETWEEN_CORRECTIONS
 from timing import print_row
@@ -30,11 +30,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cameras", type=Path)
     means = {}
-    for table in sorted(parser.parse_args().cameras.glob("*/frames.csv")):
-        rows = list(csv.DictReader(table.read_text().splitlines()))
-        classes, labels = np.unique([row["label"] for row in rows], return_inverse=True)
+    for folder in source_folders(parser.parse_args().cameras):
+        rows, classes = read_frames(folder)
+        labels = np.array([classes.index(row["label"]) for row in rows])
         cameras, corrections = np.array([row["camera"] for row in rows]), EXAMPLES_PER_CLASS * len(classes)
-        means[table.parent.name] = np.mean([recall(labels[cameras == name], corrections) for name in set(cameras)])
+        means[folder.name] = np.mean([recall(labels[cameras == name], corrections) for name in set(cameras)])
     for name, mean in (means | {"mean": np.mean(list(means.values()))}).items():
         print_row(name, f"{mean:.1f}")
 

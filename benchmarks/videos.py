@@ -8,7 +8,6 @@ they were taken. `idle` stands for generated videos of a scene in which only the
 """
 
 import argparse
-import csv
 import itertools
 import json
 import tempfile
@@ -18,6 +17,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+from camera_tables import read_frames, source_folders
 from footage import grainy, mosaic, write_video
 from peers import Peer, normalised
 from PIL import Image
@@ -116,7 +116,7 @@ def main() -> None:
     arguments = parser.parse_args()
     model = arguments.model
     peer = arguments.peers and Peer(Bundle.open(model), "bf16", arguments.peers)
-    every = [*sorted(table.parent.name for table in arguments.cameras.glob("*/frames.csv")), "idle"]
+    every = [*(folder.name for folder in source_folders(arguments.cameras)), "idle"]
     print_row("", *COLUMNS)
     with tempfile.TemporaryDirectory() as scratch:
         video = Path(scratch, "video.mp4")
@@ -127,8 +127,7 @@ def main() -> None:
                     print_source(f"idle, {size[1]}p", [measure(video, ["a cat", "a rocket"], None, model, peer)])
                 continue
             folder, cameras = arguments.cameras / source, []
-            rows = list(csv.DictReader((folder / "frames.csv").read_text().splitlines()))
-            classes = sorted({row["label"] for row in rows})
+            rows, classes = read_frames(folder)
             for camera in dict.fromkeys(row["camera"] for row in rows):
                 own = [row for row in rows if row["camera"] == camera]
                 write_video(video, (Image.open(folder / row["file"]) for row in own), 10)
