@@ -157,6 +157,7 @@ def make_base(buildah, files):
     container = buildah("from", "scratch")
     buildah("add", container, files, "/")
     variables = ["PATH=/usr/local/bin:/usr/sbin:/usr/bin", "PIP_CERT=/trusted.pem", "SSL_CERT_FILE=/trusted.pem"]
+    variables += [f"{name}={value}" for name, value in os.environ.items() if name.startswith("HF_HUB_")]
     buildah("config", *(f"--env={each}" for each in variables), container)
     buildah("commit", "--rm", container, "base")
 
@@ -212,8 +213,9 @@ class Container:
 @pytest.mark.slow
 @pytest.mark.install
 @pytest.mark.weights
-def test_the_cpus_image_serves_the_sample_and_keeps_a_correction(tmp_path, buildah, compose, siglip_bundle):
-    services = compose(BPRE_MODEL=siglip_bundle)
+@pytest.mark.parametrize("model", ["exported", "given"])
+def test_the_cpus_image_serves_the_sample_and_keeps_a_correction(request, tmp_path, buildah, compose, model):
+    services = compose(BPRE_MODEL=request.getfixturevalue("siglip_bundle")) if model == "given" else compose()
     build = services["bpre"]["build"]
     options = [f"--build-arg={name}={value}" for name, value in (build["args"] | {"PYTHON_IMAGE": "base"}).items()]
     options += [f"--build-context={name}={path}" for name, path in build["additional_contexts"].items()]
