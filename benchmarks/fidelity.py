@@ -36,7 +36,7 @@ def encode(encoders, paths, framing):
             encoder.run()
             spent.append(time.process_time() - start)
             found.append(np.asarray(encoder.embeddings.read())[0])
-    return [unit(found) for found in embeddings], [1000 * float(np.median(spent)) for spent in seconds]
+    return list(unit(np.array(embeddings))), [1000 * float(np.median(spent)) for spent in seconds]
 
 
 def compare(found, reference, text, labels):
@@ -76,7 +76,7 @@ def main():
         np.save(options.save, embeddings)
     reference = embeddings[-1] if options.exact else unit(data["embeddings"][chosen])
     for model, encoder, found, spent in zip(options.models, encoders, embeddings, times, strict=False):
-        figures = compare(found, reference, unit(text), data["labels"][chosen])
+        figures = compare(found, reference, unit(np.array(text)), data["labels"][chosen])
         print(json.dumps({"model": model, "graph": encoder.variant.file, **figures, "cpu_ms": round(spent, 1)}))
 
 
